@@ -1,0 +1,60 @@
+# Each target does its own set-up, in folders that git ignores. It needs only Python 3.11+;
+# name another interpreter with `make PYTHON=python3.13 test`.
+PYTHON ?= python3
+
+UV := .tools/bin/uv
+RUN := $(UV) run --all-extras
+export UV_PYTHON := $(PYTHON)
+export UV_PYTHON_DOWNLOADS := never
+
+.PHONY: help demo test lint bench servers
+
+help:
+	@echo "make demo     answer a question about these docs with a RAG graph"
+	@echo "make test     run the tests (ARGS='-k mermaid' goes to pytest)"
+	@echo "make lint     run ruff, mypy and import-linter"
+	@echo "make bench    measure against other libraries (ARGS=chain picks a workload)"
+	@echo "make servers  install the Mermaid parser and the model server that some tests need"
+
+demo: $(UV)
+	$(RUN) --no-dev python examples/rag.py docs "How do I route a value by its type?"
+
+test: $(UV)
+	$(RUN) pytest $(ARGS)
+
+lint: $(UV)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+# uv keeps the peers in an environment of their own, so they never reach .venv.
+bench: $(UV)
+	$(RUN) --no-dev --with-requirements benchmarks/peers.txt python benchmarks/run.py $(ARGS)
+
+$(UV):
+	$(PYTHON) -m venv --clear .tools
+	.tools/bin/python -m pip install --quiet --disable-pip-version-check uv
+
+# Each install makes its target last, so one that was interrupted starts over.
+servers: .servers/mermaid/installed .servers/llama/installed .servers/smollm2.gguf
+
+need = command -v $(1) >/dev/null || { echo "make servers needs $(1) on PATH: $(2)" >&2; exit 1; }
+
+.servers/mermaid/installed: tests/servers/package.json
+	@$(call need,npm,install Node.js 20 or later)
+	rm -rf $(@D) && mkdir -p $(@D) && cp $< $(@D)
+	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund --loglevel=error
+	touch $@
+
+.servers/llama/installed:
+	@$(call need,micromamba,it fetches llama.cpp from conda-forge)
+	rm -rf $(@D) && mkdir -p .servers
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" \
+		--override-channels --channel conda-forge 'llama.cpp=*=cpu*'
+	touch $@
+
+.servers/smollm2.gguf: tests/servers/convert_model.py | $(UV)
+	mkdir -p $(@D)
+	HF_HUB_DISABLE_TELEMETRY=1 $(UV) run --script $< $@.partial
+	mv $@.partial $@
