@@ -59,7 +59,7 @@ def normal(text):
 
 
 def matches(expected, printed):
-    pattern = ".*".join(re.escape(part) for part in normal(expected).split("..."))
+    pattern = ".*".join(re.escape(part.strip()) for part in normal(expected).split("..."))
     return re.fullmatch(pattern, normal(printed), re.DOTALL) is not None
 
 
