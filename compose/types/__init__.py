@@ -1,0 +1,82 @@
+"""Everything that edgewise knows about types. No other code asks `typing` or pydantic.
+
+Each module imports only those before it:
+
+    model        the normal form
+    hints        annotations into it
+    generics     type arguments, from a class to its bases
+    records      the fields of a record, and building one
+    signatures   what a callable takes and gives
+    attributes   what can be read from a value
+    assign       whether one type fits another
+    narrow       where two types meet
+    values       checks at run time
+    concat       joining chunks
+"""
+
+from .assign import fits, is_vague
+from .attributes import arguments, pick, take
+from .concat import ConcatError, can_concat, concat, empty, register_concat
+from .hints import parse
+from .model import (
+    ANY,
+    NEVER,
+    NONE,
+    OBJECT,
+    Bindings,
+    Field,
+    Param,
+    Type,
+    class_of,
+    generic,
+    has_variables,
+    labels,
+    members,
+    record,
+    substitute,
+    union,
+)
+from .narrow import overlaps, split
+from .records import builder, fields, is_keyed
+from .signatures import Signature, signature
+from .values import checker, explain, of_value
+
+__all__ = [
+    "ANY",
+    "NEVER",
+    "NONE",
+    "OBJECT",
+    "Bindings",
+    "ConcatError",
+    "Field",
+    "Param",
+    "Signature",
+    "Type",
+    "arguments",
+    "builder",
+    "can_concat",
+    "checker",
+    "class_of",
+    "concat",
+    "empty",
+    "explain",
+    "fields",
+    "fits",
+    "generic",
+    "has_variables",
+    "is_keyed",
+    "is_vague",
+    "labels",
+    "members",
+    "of_value",
+    "overlaps",
+    "parse",
+    "pick",
+    "record",
+    "register_concat",
+    "signature",
+    "split",
+    "substitute",
+    "take",
+    "union",
+]

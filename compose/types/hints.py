@@ -1,0 +1,364 @@
+"""Annotations into the normal form."""
+
+import builtins
+import sys
+import types
+import typing
+from collections import ChainMap, abc
+from collections.abc import Mapping
+from dataclasses import InitVar
+from functools import lru_cache
+from typing import Annotated, Any, ForwardRef, NamedTuple, get_args, get_origin
+
+import typing_extensions as extensions
+import typing_inspect
+
+from .model import (
+    ANY,
+    ANY_PARAMS,
+    NEVER,
+    NONE,
+    OBJECT,
+    SELF,
+    Alias,
+    Definition,
+    Distinct,
+    Function,
+    Instance,
+    Param,
+    Tuple,
+    Type,
+    Union,
+    Variable,
+    constant,
+    generic,
+    specialize,
+    substitute,
+    union,
+)
+
+Scope = Mapping[str, object]
+
+
+def _twins(*names: str) -> dict[Any, str]:
+    """The forms of these names in `typing` and `typing_extensions`, which may differ."""
+    return {getattr(m, n): n for m in (typing, extensions) for n in names if hasattr(m, n)}
+
+
+_QUALIFIERS = _twins("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
+_GUARDS = _twins("TypeGuard", "TypeIs")
+_UNPACK = _twins("Unpack")
+_ALIASES = tuple(_twins("TypeAliasType"))
+_ATOMS = {
+    id(form): meaning
+    for names, meaning in [
+        (("Any", "Final", "ClassVar"), ANY),
+        (("Never", "NoReturn"), NEVER),
+        (("Self",), SELF),
+        (("LiteralString",), Instance(str)),
+    ]
+    for form in _twins(*names)
+} | {id(None): NONE, id(type(None)): NONE, id(object): OBJECT}
+_ATOMS |= {id(cls): Instance(cls) for cls in (str, int, float, bool, bytes, list, dict)}
+
+
+class _Absorbing(type):
+    """Lets a name that is not there stand in an annotation, so that the rest can be read."""
+
+    def __getattr__(cls, name: str) -> type:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return cls
+
+    def __getitem__(cls, _: object) -> type:
+        return cls
+
+    def __call__(cls, *args: object, **kwargs: object) -> type:
+        return cls
+
+
+class _Missing(metaclass=_Absorbing):
+    pass
+
+
+class Declaration(NamedTuple):
+    type: Type
+    qualifiers: set[str]
+    metadata: tuple[object, ...]
+
+
+def parse(annotation: object, scope: Scope | None = None) -> Type:
+    """The normal form of an annotation. `scope` has the names that its quoted parts may use."""
+    return _ATOMS.get(id(annotation)) or Reader({}, scope).read(annotation)
+
+
+def module_names(owner: object) -> dict[str, Any]:
+    return getattr(sys.modules.get(getattr(owner, "__module__", "")), "__dict__", {})
+
+
+def type_parameters(cls: type) -> tuple[Any, ...]:
+    """The type variables that a class is generic in."""
+    if model := vars(cls).get("__pydantic_generic_metadata__"):
+        return tuple(model["parameters"])
+    found = vars(cls).get("__parameters__")
+    return found if isinstance(found, tuple) else ()
+
+
+class Reader:
+    """Reads the annotations of one function or class.
+
+    A name is looked up in `own`, the module, then `scope`. The scope is some caller's frame, so
+    it hides a name of the module only with a local class or alias, for a `local` owner.
+    """
+
+    def __init__(
+        self,
+        module: dict[str, Any],
+        scope: Scope | None,
+        own: Scope | None = None,
+        local: bool = False,
+    ) -> None:
+        self.module = module
+        self.scope = scope or {}
+        self.own = own or {}
+        self.local = local
+        self.failures = 0
+        # pydantic makes `Page[T]` the very class `Page`: only a `T` seen elsewhere tells.
+        self.variables: set[object] = set()
+        self.met_bare_model = False
+        self._open: dict[object, Definition] = {}
+
+    @classmethod
+    def of_class(cls, owner: type, scope: Scope | None) -> "Reader":
+        inner = {k: v for k, v in vars(owner).items() if isinstance(v, (type, *_ALIASES))}
+        parameters = type_parameters(owner)
+        own = {owner.__name__: owner, **inner, **{p.__name__: p for p in parameters}}
+        reader = cls(module_names(owner), scope, own, "<locals>" in owner.__qualname__)
+        reader.variables.update(parameters)
+        return reader
+
+    def read(self, hint: Any) -> Type:
+        if atom := _ATOMS.get(id(hint)):
+            return atom
+        if isinstance(hint, type):
+            return self._class(hint)
+        if isinstance(hint, str | ForwardRef):
+            text = hint if isinstance(hint, str) else hint.__forward_arg__
+            return self._define(text, text, (), (), lambda: self.read(self._evaluate(hint)))
+        if (origin := get_origin(hint)) is not None:
+            return self._subscripted(hint, origin, get_args(hint))
+        if isinstance(hint, _ALIASES):
+            return self._alias(hint, ())
+        if typing_inspect.is_typevar(hint):
+            return self._variable(hint)
+        if typing_inspect.is_new_type(hint):
+            return Distinct(hint, hint.__name__, self.read(hint.__supertype__))
+        if isinstance(hint, InitVar):
+            return self.read(hint.type)
+        if not (hint is ... or isinstance(hint, tuple | typing.ParamSpec | typing.TypeVarTuple)):
+            self.failures += 1
+        return ANY
+
+    def declaration(self, hint: Any) -> Declaration:
+        """Read the annotation of a field, with what is wrapped around its type."""
+        qualifiers: set[str] = set()
+        metadata: tuple[object, ...] = ()
+        peeled: list[object] = []
+        while not any(hint is earlier for earlier in peeled):
+            peeled.append(hint)
+            origin = get_origin(hint)
+            if isinstance(hint, str | ForwardRef):
+                hint = self._evaluate(hint)
+            elif origin is Annotated:
+                hint, metadata = hint.__origin__, (*hint.__metadata__, *metadata)
+            elif origin in _QUALIFIERS:
+                qualifiers.add(_QUALIFIERS[origin])
+                hint = get_args(hint)[0]
+            elif isinstance(hint, _ALIASES) and get_origin(self._value(hint)) is Annotated:
+                hint = self._value(hint)
+        return Declaration(self.read(hint), qualifiers, metadata)
+
+    def _evaluate(self, hint: str | ForwardRef) -> Any:
+        module = self.module
+        if isinstance(hint, ForwardRef):
+            module = getattr(sys.modules.get(hint.__forward_module__ or ""), "__dict__", module)
+            hint = hint.__forward_arg__
+        try:
+            return eval(_compile(hint), {}, _Names(self, module))
+        except Exception:
+            return _Missing
+
+    def _class(self, cls: type) -> Type:
+        if cls is _Missing:
+            self.failures += 1
+            return ANY
+        if cls is abc.Callable:  # type: ignore[comparison-overlap]
+            return Function(ANY_PARAMS, ANY)
+        if model := vars(cls).get("__pydantic_generic_metadata__"):
+            if model["origin"]:
+                return self._instance(model["origin"], model["args"], cls)
+            if parameters := model["parameters"]:
+                if self.variables.issuperset(parameters):
+                    return self._instance(cls, parameters)
+                self.met_bare_model = True
+        return self._instance(cls, ()) if "<locals>" in cls.__qualname__ else _plain(cls)
+
+    def _instance(self, cls: type, args: tuple[Any, ...], concrete: type | None = None) -> Type:
+        scope = None
+        if "<locals>" in cls.__qualname__:
+            names = {**self.scope, **self.own}
+            scope = {name: value for name, value in names.items() if _can_annotate(value)}
+        return Instance(cls, tuple(map(self.read, args)), scope, concrete)
+
+    def _subscripted(self, hint: Any, origin: Any, args: tuple[Any, ...]) -> Type:
+        if origin is Annotated or origin in _QUALIFIERS:
+            return self.read(args[0])
+        if typing_inspect.is_union_type(hint):
+            return union(map(self.read, args))
+        if typing_inspect.is_literal_type(hint):
+            return union(self.read(a) if _is_form(a) else constant(a) for a in args)
+        if origin in _GUARDS:
+            return generic(bool)
+        if isinstance(origin, _ALIASES):
+            return self._alias(origin, args)
+        if origin is tuple and hint is not typing.Tuple:  # noqa: UP006
+            return self._tuple(args)
+        if origin is abc.Callable and args:
+            return Function(self._parameters(args[0]), self.read(args[1]))
+        if origin is type and args:
+            inner = self.read(args[0])
+            options = inner.options if isinstance(inner, Union) else (inner,)
+            return union(generic(type, option) for option in options)
+        if isinstance(origin, type):
+            return self._instance(origin, args) if args else self._class(origin)
+        return ANY
+
+    def _tuple(self, args: tuple[Any, ...]) -> Type:
+        if args and args[-1] is ...:
+            return generic(tuple, self.read(args[0]))
+        items: list[Type] = []
+        repeated = None
+        for arg in args:
+            if get_origin(arg) in _UNPACK:
+                inner = self.read(get_args(arg)[0])
+            elif getattr(arg, "__unpacked__", False):
+                inner = self._tuple(get_args(arg))
+            else:
+                inner = Tuple((self.read(arg),))
+            if not isinstance(inner, Tuple):
+                inner = Tuple(getattr(inner, "args", None) or (ANY,), 0)
+            if inner.repeated is not None:
+                repeated = len(items) + inner.repeated
+            items += inner.items
+        if repeated is not None and len(items) == 1:
+            return generic(tuple, items[0])
+        return Tuple(tuple(items), repeated)
+
+    def _parameters(self, hint: Any) -> tuple[Param, ...]:
+        if isinstance(hint, list) and not any(get_origin(h) in _UNPACK for h in hint):
+            return tuple(Param("", self.read(h), True, "positional") for h in hint)
+        # `...`, a ParamSpec, or `Concatenate` of some types and one of those.
+        leading = list(get_args(hint)[:-1])
+        return (*self._parameters(leading), *ANY_PARAMS)
+
+    def _variable(self, hint: Any) -> Type:
+        self.variables.add(hint)
+        if hint in self._open:  # its bound names it
+            return ANY
+        reader = self._beside(hint)
+        reader._open = {**self._open, hint: Definition((), ANY)}
+        try:
+            bound, constraints = hint.__bound__, hint.__constraints__
+        except NameError:  # `def f[T: Missing]` is evaluated only now
+            bound, constraints = _Missing, ()
+        limit = None if bound is None else substitute(reader.read(bound), {})
+        variable = Variable(hint, hint.__name__, limit, tuple(map(reader.read, constraints)))
+        self.failures += reader.failures
+        return variable
+
+    def _alias(self, alias: Any, args: tuple[Any, ...]) -> Type:
+        reader = self._beside(alias)
+        reader.own = {alias.__name__: alias, **{p.__name__: p for p in alias.__type_params__}}
+        reader._open = self._open
+        params = tuple(map(reader.read, alias.__type_params__))
+        given = (*map(self.read, args), *[ANY] * (len(params) - len(args)))
+        body = self._define(
+            alias, alias.__name__, params, given, lambda: reader.read(self._value(alias))
+        )
+        self.failures += reader.failures
+        return body
+
+    def _define(
+        self,
+        key: object,
+        name: str,
+        params: tuple[Type, ...],
+        args: tuple[Type, ...],
+        read_body: abc.Callable[[], Type],
+    ) -> Type:
+        """Read something that may name itself, leaving an `Alias` where it does."""
+        if definition := self._open.get(key):
+            # The same text may mean something else in another place.
+            return Alias(definition if isinstance(key, str) else key, name, args, definition)
+        definition = self._open[key] = Definition(params, ANY)
+        body = read_body()
+        del self._open[key]
+        if isinstance(body, Union | Alias):
+            # `A = int | A` adds nothing to `int`, and could not be unfolded.
+            options = body.options if isinstance(body, Union) else (body,)
+            kept = [o for o in options if not (isinstance(o, Alias) and o.definition is definition)]
+            body = union(kept or [ANY])
+        definition.body = body
+        return specialize(body, dict(zip(params, args, strict=False))) if params else body
+
+    def _beside(self, owner: object) -> "Reader":
+        """A reader for what was written where `owner` was defined."""
+        return Reader(module_names(owner), ChainMap(self.own, self.scope, self.module))  # type: ignore[arg-type]
+
+    @staticmethod
+    def _value(alias: Any) -> Any:
+        try:
+            return alias.__value__
+        except NameError:  # `type A = Missing` is evaluated only now
+            return _Missing
+
+
+class _Names(dict[str, object]):
+    """What the names in a postponed annotation mean."""
+
+    def __init__(self, reader: Reader, module: Scope) -> None:
+        self.reader = reader
+        self.module = module
+
+    def __missing__(self, name: str) -> object:
+        reader = self.reader
+        if name in reader.own:
+            return reader.own[name]
+        found = reader.scope.get(name, _Missing)
+        is_local = isinstance(found, type) and "<locals>" in found.__qualname__
+        if not (reader.local and (is_local or get_origin(found))):
+            found = self.module.get(name, vars(builtins).get(name, found))
+        reader.failures += found is _Missing
+        return found
+
+
+@lru_cache(maxsize=1024)
+def _compile(text: str) -> types.CodeType:
+    return compile(f"({text}\n)", "<annotation>", "eval")
+
+
+@lru_cache(maxsize=1024)
+def _plain(cls: type) -> Type:
+    """One `Instance` for a module's class, so that its fields are read once."""
+    return Instance(cls)
+
+
+def _is_form(value: object) -> bool:
+    return value is _Missing or isinstance(value, _ALIASES) or get_origin(value) is not None
+
+
+def _can_annotate(value: object) -> bool:
+    """Whether an annotation might name this. Functions count: they are reducers."""
+    if isinstance(value, type | types.ModuleType | types.FunctionType):
+        return True
+    return type(value).__module__ in ("typing", "types", "typing_extensions")

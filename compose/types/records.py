@@ -1,0 +1,181 @@
+"""The fields of models, dataclasses, TypedDicts and NamedTuples, and how to build one."""
+
+import dataclasses
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING
+from typing import Any
+
+from typing_extensions import is_typeddict
+
+from .generics import bases, bindings_in, is_subclass, own_bindings
+from .hints import Reader
+from .model import (
+    ANY,
+    Field,
+    Instance,
+    Record,
+    Tuple,
+    Type,
+    class_of,
+    members,
+    specialize,
+    underlying,
+)
+
+Builder = Callable[[dict[str, object]], object]
+
+
+def is_validated(cls: type) -> bool:
+    """Whether `cls` is a pydantic model or dataclass. Asking pydantic would mean importing it."""
+    return "__pydantic_fields__" in vars(cls)
+
+
+def is_named_tuple(cls: type) -> bool:
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def keys(t: Type) -> Mapping[str, Field] | None:
+    """The fields of a TypedDict or an anonymous record."""
+    if isinstance(t, Record) or (isinstance(t, Instance) and is_typeddict(t.cls)):
+        return fields(t)
+    return None
+
+
+def shape(t: Type) -> Tuple | None:
+    """The items of any kind of tuple."""
+    if not isinstance(t, Instance):
+        return t if isinstance(t, Tuple) else None
+    if t.cls is tuple:
+        return Tuple(t.args or (ANY,), 0)
+    if is_named_tuple(t.cls):
+        return Tuple(tuple(f.type for f in (fields(t) or {}).values()))
+    return next(filter(None, map(shape, bases(t))), None) if issubclass(t.cls, tuple) else None
+
+
+def is_keyed(t: Type) -> bool:
+    """Whether every value of `t` is a mapping."""
+    classes = [class_of(underlying(member)) for member in members(underlying(t))]
+    return bool(classes) and all(cls and issubclass(cls, Mapping) for cls in classes)
+
+
+def fields(t: Type) -> Mapping[str, Field] | None:
+    """The fields of a record by name, or None for any other type."""
+    t = underlying(t)
+    if not isinstance(t, Instance):
+        return t.fields if isinstance(t, Record) else None
+    if "fields" in t.memo:
+        return t.memo["fields"]
+    readers: list[Reader] = []
+    if is_validated(t.cls):
+        found = _model_fields(t, readers)
+    elif is_typeddict(t.cls):
+        found = _dict_fields(t, readers)
+    elif (required := _required(t.cls)) is not None:
+        found = {name: _class_field(t, name, need, readers) for name, need in required.items()}
+    else:
+        return None
+    if not any(reader.failures for reader in readers):  # a missing name may yet be defined
+        t.memo["fields"] = found
+    return found
+
+
+def _required(cls: Any) -> dict[str, bool] | None:
+    if is_named_tuple(cls):
+        return {name: name not in cls._field_defaults for name in cls._fields}
+    if dataclasses.is_dataclass(cls):
+        return {
+            f.name: f.init and f.default is MISSING and f.default_factory is MISSING
+            for f in dataclasses.fields(cls)
+        }
+    return None
+
+
+def _class_field(t: Instance, name: str, required: bool, readers: list[Reader]) -> Field:
+    for owner in t.cls.__mro__:
+        if name in (hints := inspect.get_annotations(owner)):
+            readers.append(Reader.of_class(owner, t.scope))
+            declared = readers[-1].declaration(hints[name])
+            bound = specialize(declared.type, bindings_in(t, owner))
+            return Field(bound, required, declared.metadata)
+    return Field(ANY, required)
+
+
+def _model_fields(t: Instance, readers: list[Reader]) -> dict[str, Field]:
+    readers.append(reader := Reader.of_class(t.cls, t.scope))
+    bindings = own_bindings(t)
+    found = {}
+    for name, info in vars(t.cls)["__pydantic_fields__"].items():
+        declared = reader.declaration(info.annotation)
+        metadata = (*info.metadata, *declared.metadata)
+        found[name] = Field(specialize(declared.type, bindings), info.is_required(), metadata)
+    return found
+
+
+def _dict_fields(t: Instance, readers: list[Reader]) -> dict[str, Field]:
+    readers.append(reader := Reader.of_class(t.cls, t.scope))
+    hints, bindings = inspect.get_annotations(t.cls), own_bindings(t)
+    found: dict[str, Field] = {}
+    # A TypedDict copies its bases' annotations, but not what their variables stand for.
+    for base in bases(t):
+        if isinstance(base, Instance) and is_typeddict(base.cls):
+            theirs = inspect.get_annotations(base.cls)
+            found |= {k: f for k, f in _dict_fields(base, readers).items() if theirs[k] is hints[k]}
+    for name, hint in hints.items():
+        if name not in found:
+            declared, qualifiers, metadata = reader.declaration(hint)
+            # The class cannot see a `Required` or `NotRequired` in a postponed annotation.
+            required = "Required" in qualifiers or (
+                "NotRequired" not in qualifiers and name in vars(t.cls)["__required_keys__"]
+            )
+            found[name] = Field(specialize(declared, bindings), required, metadata)
+    return {name: found[name] for name in hints}
+
+
+def builder(t: Type) -> Builder:
+    """A function that makes a record or mapping from its values by field name, coercing none."""
+    t = underlying(t)
+    if not isinstance(t, Instance) or is_typeddict(t.cls) or is_subclass(dict, t.cls):
+        return lambda values: values
+    cls: Any = t.concrete or t.cls
+    if is_validated(cls):
+        if not getattr(cls, "__pydantic_complete__", True) and hasattr(cls, "model_rebuild"):
+            cls.model_rebuild(raise_errors=False, _types_namespace=t.scope or {})
+        return lambda values: _validate(cls, values)
+    if dataclasses.is_dataclass(cls):
+        late = {f.name for f in dataclasses.fields(cls) if not f.init}
+        return lambda values: _construct(cls, values, late)
+    if is_named_tuple(cls):
+        return lambda values: cls(**values)
+    return (lambda values: cls(None, values)) if cls is defaultdict else cls
+
+
+def _construct(cls: Any, values: dict[str, object], late: set[str]) -> object:
+    built = cls(**{name: value for name, value in values.items() if name not in late})
+    for name in late.intersection(values):
+        object.__setattr__(built, name, values[name])
+    return built
+
+
+def _validate(cls: Any, values: dict[str, object]) -> object:
+    is_root = getattr(cls, "__pydantic_root_model__", False)
+    if is_root and not values:
+        return cls()
+    data = values["root"] if is_root else dict(values)
+    built = cls.__pydantic_validator__.validate_python(data, by_name=True, by_alias=False)
+    # Even in strict mode pydantic copies containers and turns an int into a float. So put back
+    # each value that the model's validators did not really change.
+    for name in cls.__pydantic_fields__.keys() & values.keys():
+        if _is_copy(getattr(built, name), values[name]):
+            object.__setattr__(built, name, values[name])
+    return built
+
+
+def _is_copy(made: object, given: object) -> bool:
+    if made is given or type(made).__name__ == "ValidatorIterator":
+        return True
+    try:
+        return bool(made == given)
+    except (TypeError, ValueError):  # arrays compare item by item
+        return False

@@ -1,0 +1,248 @@
+"""What any callable takes and gives."""
+
+import inspect
+from collections import abc
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any, ForwardRef, Literal, get_origin
+
+from .generics import bindings_in, own_arguments
+from .hints import Reader, Scope, module_names, parse, type_parameters
+from .model import ANY, Function, Instance, Kind, Param, Type, Variable, generic, specialize
+from .records import fields, is_named_tuple, is_validated, keys
+
+Style = Literal["plain", "coroutine", "generator", "async_generator"]
+Slot = tuple[str, Kind, bool]  # a parameter's name and kind, and whether it is required
+
+_POSITIONAL = ("positional", "either")
+_KINDS: tuple[Kind, ...] = ("positional", "either", "args", "keyword", "kwargs")  # inspect's order
+_ONE_VALUE = (Param("value", ANY, True, "positional"),)
+_AWAITABLE = (abc.Awaitable, abc.Coroutine)
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """A callable's parameters, its result as annotated, and what calling it does."""
+
+    params: tuple[Param, ...]
+    returns: Type
+    style: Style = "plain"
+    returns_text: str | None = None
+
+    @property
+    def unresolved(self) -> tuple[str, ...]:
+        """The annotations that could not be resolved, each with its place."""
+        texts = tuple(f"parameter {p.name!r}: {p.text}" for p in self.params if p.text)
+        return (*texts, f"return type: {self.returns_text}") if self.returns_text else texts
+
+    def as_type(self) -> Function:
+        if self.style == "coroutine":
+            return Function(self.params, generic(abc.Coroutine, ANY, ANY, self.returns))
+        return Function(self.params, self.returns)
+
+
+def signature(fn: Any, scope: Scope | None = None) -> Signature:
+    """The signature of any callable. `scope` has more names for its postponed annotations."""
+    return _read(fn, scope, None)
+
+
+def method_signature(t: Instance, owner: type, fn: Any, bound: bool = True) -> Signature:
+    """The signature of `fn`, from the body of `owner`, when it is called on a `t`."""
+    found = _read(fn, t.scope, owner)
+    params = _bind(found.params, 1, ()) if bound else found.params
+    bindings = bindings_in(t, owner)
+    if bound and found.params and isinstance(found.params[0].type, Variable):
+        bindings[found.params[0].type] = t  # `def copy(self: T) -> T`
+    params = tuple(replace(p, type=specialize(p.type, bindings)) for p in params)
+    return replace(found, params=params, returns=specialize(found.returns, bindings))
+
+
+def _read(fn: Any, scope: Scope | None, owner: type | None) -> Signature:
+    if isinstance(fn, FunctionType) and not fn.__dict__:
+        return _function(fn, scope, owner)
+    if isinstance(fn, MethodType):
+        return _method(fn.__self__, fn.__func__, scope)
+    if isinstance(fn, partial):
+        found = _read(fn.func, scope, owner)
+        return replace(found, params=_bind(found.params, len(fn.args), fn.keywords))
+    if isinstance(get_origin(fn) or fn, type):
+        return _constructor(fn, scope)
+    attributes = getattr(fn, "__dict__", {})
+    if "__signature__" in attributes:
+        return _inspected(fn, scope)
+    if "__wrapped__" in attributes:
+        return _wrapper(fn, _read(fn.__wrapped__, scope, owner))
+    if isinstance(fn, FunctionType):
+        return _function(fn, scope, owner)
+    if isinstance(fn, staticmethod):
+        return _read(fn.__func__, scope, owner)
+    if isinstance(call := getattr(fn, "__call__", None), MethodType):  # noqa: B004
+        return _read(call, scope, None)
+    return _builtin(fn, scope)
+
+
+def _function(fn: FunctionType, scope: Scope | None, owner: type | None) -> Signature:
+    own: dict[str, object] = dict(Reader.of_class(owner, None).own) if owner else {}
+    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            own[name] = cell.cell_contents
+    for parameter in getattr(fn, "__type_params__", ()):
+        own[parameter.__name__] = parameter
+    reader = Reader(fn.__globals__, scope, own, "<locals>" in fn.__qualname__)
+    return _annotate(list(_slots(fn)), fn.__annotations__, _style(fn), reader)
+
+
+def _slots(fn: FunctionType) -> Iterator[Slot]:
+    """A function's parameters, from its code: `inspect.signature` costs several times more."""
+    code = fn.__code__
+    names, count = code.co_varnames, code.co_argcount
+    required = count - len(fn.__defaults__ or ())
+    for i in range(count):
+        yield names[i], "positional" if i < code.co_posonlyargcount else "either", i < required
+    starred = count + code.co_kwonlyargcount
+    has_args = bool(code.co_flags & inspect.CO_VARARGS)
+    if has_args:
+        yield names[starred], "args", False
+    for name in names[count:starred]:
+        yield name, "keyword", name not in (fn.__kwdefaults__ or ())
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        yield names[starred + has_args], "kwargs", False
+
+
+def _style(fn: Any) -> Style:
+    code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
+    flags = getattr(code, "co_flags", 0)
+    if flags & inspect.CO_COROUTINE:
+        return "coroutine"
+    if flags & inspect.CO_ASYNC_GENERATOR:
+        return "async_generator"
+    return "generator" if flags & inspect.CO_GENERATOR else "plain"
+
+
+def _annotate(slots: list[Slot], hints: Scope, style: Style, reader: Reader) -> Signature:
+    def read(name: str) -> tuple[Type, str | None]:
+        hint, before = hints.get(name, Any), reader.failures
+        found = reader.read(hint)
+        if reader.failures == before:
+            return found, None
+        return found, hint.__forward_arg__ if isinstance(hint, ForwardRef) else str(hint)
+
+    def read_all() -> Signature:
+        params = []
+        for name, kind, required in slots:
+            found, text = read(name)
+            params.append(Param(name, found, required, kind, text))
+        returns, text = read("return")
+        if style == "plain" and isinstance(returns, Instance) and returns.cls in _AWAITABLE:
+            return Signature(tuple(params), own_arguments(returns)[-1], "coroutine", text)
+        return Signature(tuple(params), returns, style, text)
+
+    found = read_all()
+    return read_all() if reader.met_bare_model and reader.variables else found
+
+
+def _bind(params: tuple[Param, ...], count: int, named: abc.Container[str]) -> tuple[Param, ...]:
+    """What is left once `count` arguments are given by position, and some by name."""
+    left = []
+    by_name_only = False
+    for i, param in enumerate(params):
+        if i < count and param.kind in _POSITIONAL:
+            continue
+        if param.name in named and param.kind in ("either", "keyword"):
+            by_name_only = True
+        elif by_name_only and param.kind == "either":
+            left.append(replace(param, kind="keyword"))
+        elif not (by_name_only and param.kind == "args"):
+            left.append(param)
+    return tuple(left)
+
+
+def _method(receiver: Any, fn: Any, scope: Scope | None) -> Signature:
+    cls = receiver if isinstance(receiver, type) else type(receiver)
+    alias = getattr(receiver, "__dict__", {}).get("__orig_class__", cls)
+    t = parse(alias, scope)
+    if not isinstance(t, Instance):
+        t = Instance(cls)
+    if not t.args:  # nothing says what its variables stand for, so they bind from upstream
+        t = Instance(t.cls, tuple(map(parse, type_parameters(t.cls))))
+    holders = (
+        owner
+        for owner in t.cls.__mro__
+        for value in vars(owner).values()
+        if value is fn or (isinstance(value, classmethod) and value.__func__ is fn)
+    )
+    return method_signature(replace(t, scope=scope), next(holders, t.cls), fn)
+
+
+def _wrapper(fn: Any, inner: Signature) -> Signature:
+    style = _style(fn)
+    params = inner.params
+    slots = list(_slots(fn)) if isinstance(fn, FunctionType) else None
+    if slots is not None and not any(kind in ("args", "kwargs") for _, kind, _ in slots):
+        # The wrapper spells out what it takes, and may supply the rest itself.
+        known = {p.name: p for p in params}
+        if len(slots) == len(params):
+            known = {slot[0]: p for slot, p in zip(slots, params, strict=True)} | known
+        params = tuple(
+            replace(known.get(name, _ONE_VALUE[0]), name=name, kind=kind, required=required)
+            for name, kind, required in slots
+        )
+    return replace(inner, params=params, style=inner.style if style == "plain" else style)
+
+
+def _constructor(fn: Any, scope: Scope | None) -> Signature:
+    t = parse(fn, scope)
+    if not isinstance(t, Instance):
+        return Signature(_ONE_VALUE, t)
+    cls = t.cls
+    if not t.args and type_parameters(cls):
+        t = Instance(cls, tuple(map(parse, type_parameters(cls))), t.scope)
+    if is_named_tuple(cls) or keys(t) is not None:
+        kind: Kind = "either" if is_named_tuple(cls) else "keyword"
+        named = (fields(t) or {}).items()
+        return Signature(tuple(Param(name, f.type, f.required, kind) for name, f in named), t)
+    if issubclass(cls, Enum):
+        return Signature(_ONE_VALUE, t)
+    if is_validated(cls):
+        return Signature(_inspected(t.concrete or cls, scope).params, t)
+    for owner in cls.__mro__[:-1]:
+        for name in ("__init__", "__new__"):
+            if name in vars(owner) and isinstance(method := getattr(owner, name), FunctionType):
+                return Signature(method_signature(replace(t, scope=scope), owner, method).params, t)
+    return Signature(_builtin(cls, scope).params, t)
+
+
+def _inspected(fn: Any, scope: Scope | None) -> Signature:
+    found = inspect.signature(fn)
+    params = found.parameters.values()
+    slots = [
+        (p.name, kind, p.default is p.empty and kind not in ("args", "kwargs"))
+        for p in params
+        for kind in [_KINDS[p.kind]]
+    ]
+    hints = {p.name: p.annotation for p in params} | {"return": found.return_annotation}
+    hints = {name: hint for name, hint in hints.items() if hint is not found.empty}
+    style = _style(fn)
+    if style == "plain" and hasattr(fn, "__wrapped__"):
+        style = _style(inspect.unwrap(fn))
+    reader = Reader.of_class(fn, scope) if isinstance(fn, type) else Reader(module_names(fn), scope)
+    return _annotate(slots, hints, style, reader)
+
+
+def _builtin(fn: Any, scope: Scope | None) -> Signature:
+    try:
+        found = _inspected(fn, scope)
+    except (TypeError, ValueError):
+        return Signature(_ONE_VALUE, ANY)
+    if not found.params or found.params[0].kind not in (*_POSITIONAL, "args"):
+        return found
+    if not found.params[0].required:  # `list`, `float` and `print` are meant to get the value
+        return replace(found, params=_ONE_VALUE)
+    if inspect.ismethoddescriptor(fn) and hasattr(fn, "__objclass__"):  # `str.upper` takes a str
+        receiver = replace(found.params[0], type=parse(fn.__objclass__))
+        return replace(found, params=(receiver, *found.params[1:]))
+    return found

@@ -1,0 +1,358 @@
+"""Types at run time: checking a value against a type, and the type of a constant."""
+
+import inspect
+import reprlib
+from collections import abc, deque
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from functools import cache, partial
+from itertools import repeat
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from typing_extensions import get_protocol_members, is_protocol, is_typeddict
+
+from .assign import PROMOTED, fits
+from .attributes import attribute
+from .hints import parse
+from .model import (
+    ANY,
+    ANY_PARAMS,
+    OBJECT,
+    Alias,
+    Constant,
+    Field,
+    Function,
+    Instance,
+    Record,
+    Tuple,
+    Type,
+    Union,
+    constant,
+    generic,
+    members,
+    record,
+    substitute,
+    underlying,
+    unfold,
+    union,
+)
+from .records import keys
+from .signatures import signature
+
+# Only these are looked into: going through anything else could use it up, or do work.
+_CONTAINERS = (list, tuple, set, frozenset, deque, dict, abc.MappingView)
+_MAX_DEPTH = 40  # deeper parts of a value are put off, to spare the stack
+_MAX_LITERALS = 64  # a constant with more distinct items is typed by their classes
+
+_clip = reprlib.Repr()
+_clip.maxstring = _clip.maxother = 60
+_clip.maxlevel = 2
+
+
+class _Fault(NamedTuple):
+    value: object
+    wanted: Type
+    place: str = ""
+    lacks: str | None = None
+
+    def at(self, step: str) -> "_Fault":
+        return self._replace(place=step + self.place)
+
+
+class _Walk:
+    """The state of one check of a recursive type."""
+
+    __slots__ = ("depth", "later", "seen")
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.later: list[tuple[_Check, object]] = []
+        # Holding each value keeps its id from being used again.
+        self.seen: dict[tuple[int, int], tuple[object, _Fault | None]] = {}
+
+
+_Check = Callable[[Any, _Walk], _Fault | None]
+
+
+def checker(t: Type) -> Callable[[object], bool]:
+    """A test of whether a value is of type `t`. It changes nothing and consumes nothing."""
+    if (classes := _classes(t)) is not None:
+        return lambda value: isinstance(value, classes)
+    check = _Compiler().check(t)
+    return lambda value: _run(check, value) is None
+
+
+def explain(value: object, t: Type) -> str:
+    """What `value` is, with the place where it departs from `t`."""
+    fault = _run(_Compiler().check(t), value) or _Fault(value, t)
+    name = type(value).__name__
+    subject = f"{name} whose {fault.place}" if fault.place else f"{name} that"
+    if fault.lacks:
+        return f"{subject} lacks {fault.lacks}"
+    if fault.place:
+        return f"{subject} is {_describe(fault.value)}, not {fault.wanted}"
+    return _describe(value)
+
+
+def _describe(value: object) -> str:
+    name, text = type(value).__name__, _clip.repr(value)[:120]
+    if value is None or text.startswith(f"{name}("):
+        return text
+    return name if type(value).__repr__ is object.__repr__ else f"{name} {text}"
+
+
+def _run(check: _Check, value: object) -> _Fault | None:
+    walk = _Walk()
+    fault = check(value, walk)
+    while walk.later and not fault:
+        check, value = walk.later.pop()
+        if fault := check(value, walk):
+            return fault._replace(place="[...]" + fault.place[-40:].partition("]")[2])
+    return fault
+
+
+def _classes(t: Type) -> tuple[type, ...] | None:
+    """The classes to give `isinstance`, if that is all the check that `t` needs."""
+    found: list[type] = []
+    for member in map(underlying, members(underlying(t))):
+        if member is ANY:
+            return (object,)
+        if not isinstance(member, Instance) or is_typeddict(member.cls) or is_protocol(member.cls):
+            return None
+        if any(arg is not ANY and arg is not OBJECT for arg in member.args):
+            return None
+        found += [member.cls, *PROMOTED.get(member.cls, ())]
+    return tuple(found)
+
+
+class _Compiler:
+    """Turns a type into nested closures, once, so that a check does little but `isinstance`."""
+
+    def __init__(self) -> None:
+        self.recursive: dict[Type, _Check] = {}
+
+    def check(self, t: Type) -> _Check:
+        if (classes := _classes(t)) is not None:
+            return lambda value, _: None if isinstance(value, classes) else _Fault(value, t)
+        if isinstance(t, Alias):
+            return self._recursive(t, lambda: self.check(unfold(t)))
+        match inner := underlying(t):
+            case Union() | Constant():
+                return self._union(inner)
+            case Tuple():
+                return self._tuple(inner)
+            case Record():
+                return self._keys(inner)
+            case Instance(cls) if is_typeddict(cls):
+                return self._recursive(inner, lambda: self._keys(inner))
+            case Instance(cls) if is_protocol(cls):
+                return _protocol(inner)
+            case Instance(cls) if cls is not type:
+                return self._container(inner)
+        accepts = isinstance(inner, Function)
+        return lambda value, _: (
+            None
+            if callable(value) and fits(_callable_type(value) if accepts else of_value(value), t)
+            else _Fault(value, t)
+        )
+
+    def _recursive(self, t: Type, build: Callable[[], _Check]) -> _Check:
+        inner = cache(build)  # built on first use, since the type may hold itself
+
+        def check(value: object, walk: _Walk) -> _Fault | None:
+            key = id(value), id(inner)
+            if key in walk.seen:
+                return walk.seen[key][1]
+            if walk.depth >= _MAX_DEPTH:
+                walk.later.append((check, value))
+                return None
+            walk.seen[key] = value, None
+            walk.depth += 1
+            fault = inner()(value, walk)
+            walk.depth -= 1
+            walk.seen[key] = value, fault
+            return fault
+
+        return self.recursive.setdefault(t, check)
+
+    def _union(self, t: Type) -> _Check:
+        options = members(t)
+        classes = tuple(cls for option in options for cls in _classes(option) or ())
+        literals = {(o.cls, o.value) for o in options if isinstance(o, Constant)}
+        kinds = {cls for cls, _ in literals}
+        checks = [self.check(o) for o in options if not (isinstance(o, Constant) or _classes(o))]
+
+        def check(value: object, walk: _Walk) -> _Fault | None:
+            kind = type(value)
+            if isinstance(value, classes) or (kind in kinds and (kind, value) in literals):
+                return None
+            closest, pending = None, len(walk.later)
+            for option in checks:
+                if (fault := option(value, walk)) is None:
+                    return None
+                del walk.later[pending:]
+                if len(fault.place) + bool(fault.lacks) > len(closest.place if closest else ""):
+                    closest = fault
+            return closest or _Fault(value, t)
+
+        return check
+
+    def _tuple(self, t: Tuple) -> _Check:
+        checks = {id(item): self.check(item) for item in t.items}
+
+        def check(value: object, walk: _Walk) -> _Fault | None:
+            if not isinstance(value, tuple) or (items := t.stretch(len(value))) is None:
+                return _Fault(value, t)
+            for i, item in enumerate(items):
+                if fault := checks[id(item)](value[i], walk):
+                    return fault.at(f"[{i}]")
+            return None
+
+        return check
+
+    def _keys(self, t: Type) -> _Check:
+        checks = [(key, f.required, self.check(f.type)) for key, f in (keys(t) or {}).items()]
+
+        def check(value: object, walk: _Walk) -> _Fault | None:
+            if not isinstance(value, dict):
+                return _Fault(value, t)
+            for key, required, field in checks:
+                if key in value:
+                    if fault := field(value[key], walk):
+                        return fault.at(f"[{key!r}]")
+                elif required:
+                    return _Fault(value, t, lacks=f"the key {key!r}")
+            return None
+
+        return check
+
+    def _container(self, t: Instance) -> _Check:
+        cls: Any = t.cls
+        declared = _by_declaration(t)
+        is_standard = cls.__module__ in ("builtins", "collections", "collections.abc")
+        is_mapping = issubclass(cls, Mapping)
+        if not is_standard or not issubclass(cls, abc.Iterable | abc.Container):
+            return declared
+        item = self._items(Tuple(t.args) if cls is abc.ItemsView else t.args[0], is_mapping)
+        entry = self.check(t.args[1] if len(t.args) > 1 else ANY) if is_mapping else None
+
+        def check(value: Any, walk: _Walk) -> _Fault | None:
+            if not isinstance(value, cls) or not (is_mapping or isinstance(value, _CONTAINERS)):
+                return declared(value, walk)
+            if fault := item(value, walk):
+                return fault
+            if entry:
+                for key, held in value.items():
+                    if fault := entry(held, walk):
+                        return fault.at(f"[{_clip.repr(key)}]")
+            return None
+
+        return check
+
+    def _items(self, t: Type, are_keys: bool) -> _Check:
+        each, classes = self.check(t), _classes(t)
+
+        def check(items: Iterable[object], walk: _Walk) -> _Fault | None:
+            if classes is not None and all(map(isinstance, items, repeat(classes))):
+                return None
+            for i, item in enumerate(items):
+                if fault := each(item, walk):
+                    if isinstance(items, abc.Sequence):
+                        return fault.at(f"[{i}]")
+                    return fault.at("<key>" if are_keys else "<item>")
+            return None
+
+        return check
+
+
+def _by_declaration(t: Instance) -> _Check:
+    """For a value that is not looked into: what its class says of it must fit."""
+    verdicts: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
+
+    def check(value: object, _: _Walk) -> _Fault | None:
+        if not isinstance(value, t.cls):
+            return _Fault(value, t)
+        cls = value.__class__
+        if (verdict := verdicts.get(cls)) is None:
+            verdict = verdicts[cls] = fits(parse(cls), t)
+        if alias := getattr(value, "__dict__", {}).get("__orig_class__"):
+            verdict = fits(parse(alias), t)
+        return None if verdict else _Fault(value, t)
+
+    return check
+
+
+def _protocol(t: Instance) -> _Check:
+    wanted = {name: attribute(t, name) for name in sorted(get_protocol_members(t.cls))}
+    verdicts: WeakKeyDictionary[type, bool] = WeakKeyDictionary()
+
+    def agrees(cls: type) -> bool:
+        pairs = [(attribute(parse(cls), name), want) for name, want in wanted.items()]
+        return all(fits(have.type, want.type) for have, want in pairs if have and want)
+
+    def check(value: object, _: _Walk) -> _Fault | None:
+        cls = type(value)
+        for name in wanted:
+            # The class is asked first, so that a property is not run.
+            if not (any(name in vars(owner) for owner in cls.__mro__) or hasattr(value, name)):
+                return _Fault(value, t, lacks=f"the attribute {name!r}")
+        if (verdict := verdicts.get(cls)) is None:
+            verdict = verdicts[cls] = agrees(cls)
+        return None if verdict else _Fault(value, t)
+
+    return check
+
+
+def _callable_type(value: object) -> Type:
+    if inspect.isfunction(value) or inspect.ismethod(value) or isinstance(value, partial):
+        found = signature(value)
+        return substitute(found.as_type(), {})
+    return Function(ANY_PARAMS, ANY) if inspect.isroutine(value) else of_value(value)
+
+
+def of_value(value: object) -> Type:
+    """The type of a constant, as narrow as it can be written."""
+    return _type_of(value, ())
+
+
+def _type_of(value: Any, parents: tuple[int, ...]) -> Type:
+    cls = type(value)
+    if value is None or cls in (str, int, bool, bytes) or isinstance(value, Enum):
+        return constant(value)
+    if isinstance(value, type):
+        return generic(type, parse(value))
+    if inspect.isroutine(value) or isinstance(value, partial):
+        return _callable_type(value)
+    if cls not in (list, tuple, set, frozenset, deque, dict):
+        return parse(getattr(value, "__dict__", {}).get("__orig_class__", cls))
+    if id(value) in parents or len(parents) > _MAX_DEPTH:
+        return generic(cls)
+    of = partial(_type_of, parents=(*parents, id(value)))
+    if cls is tuple and len(value) <= _MAX_LITERALS:
+        return Tuple(tuple(map(of, value)))
+    if cls is not dict:
+        return generic(cls, _common(map(of, value)))
+    if all(type(key) is str for key in value):
+        return record({key: Field(of(held)) for key, held in value.items()})
+    return generic(dict, _common(map(of, value)), _common(map(of, value.values())))
+
+
+def _common(types: Iterable[Type]) -> Type:
+    found = union(types)
+    return found if len(members(found)) <= _MAX_LITERALS else union(map(_widen, members(found)))
+
+
+def _widen(t: Type) -> Type:
+    match t:
+        case Constant(_, cls):
+            return generic(cls)
+        case Record(fields):
+            return record({key: Field(_widen(f.type)) for key, f in fields.items()})
+        case Tuple(items):
+            return Tuple(tuple(map(_widen, items)))
+        case Union(options):
+            return union(map(_widen, options))
+        case Instance(cls, args) if cls in _CONTAINERS:
+            return generic(cls, *map(_widen, args))
+    return t
