@@ -6,17 +6,19 @@ a TypedDict fits whatever its fields fit, because a value is handed over and not
 
 from collections import abc
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, TypeGuard
 
 from typing_extensions import get_protocol_members, is_protocol
 
 from .attributes import Attribute, arguments, attribute, attribute_names
-from .generics import bases
+from .generics import bases, own_arguments
 from .hints import type_parameters
 from .model import (
     ANY,
     ANY_PARAMS,
     NEVER,
+    NONE,
     OBJECT,
     Alias,
     Bindings,
@@ -56,7 +58,7 @@ _SENT = {(abc.Generator, 1), (abc.AsyncGenerator, 1), (abc.Coroutine, 1)}
 
 def fits(source: Type, target: Type, bindings: Bindings | None = None) -> bool:
     """Whether `source` is assignable to `target`. If so, its variables bind into `bindings`."""
-    if source is target and not has_variables(target):
+    if source == target and not has_variables(target):
         return True
     comparison = _Comparison(dict(bindings or {}))
     if not (comparison.fits(substitute(source, {}), target) and comparison.settle()):
@@ -68,7 +70,7 @@ def fits(source: Type, target: Type, bindings: Bindings | None = None) -> bool:
 
 def is_vague(source: Type, target: Type) -> bool:
     """Whether `source` fits only thanks to an `Any` in it, so that values need checking."""
-    if source is target and not has_variables(target):
+    if source == target and not has_variables(target):
         return False
     comparison = _Comparison({})
     comparison.fits(substitute(source, {}), target)
@@ -107,8 +109,9 @@ class _Comparison:
         if isinstance(source, Distinct) and not isinstance(target, Instance):
             return self.fits(source.base, target)
         if isinstance(target, Union | Constant):
-            cases = _cases(source)
-            return cases is not None and all(self.fits(case, target) for case in cases)
+            # A bool or an Enum is the union of its values.
+            values = labels(source) if isinstance(source, Instance) and source is not NONE else None
+            return values is not None and all(self.fits(constant(v), target) for v in values)
         return self._fits_structure(source.base if isinstance(source, Distinct) else source, target)
 
     def settle(self) -> bool:
@@ -199,6 +202,7 @@ class _Comparison:
             # A class is an instance of its metaclass: an Enum can be iterated.
             held = class_of(source.args[0]) if _is_class_object(source) else None
             return held is not None and type(held) is not type and isinstance(held, target.cls)
+        target = replace(target, args=own_arguments(target))
         if isinstance(source, Record) and target.args and not fits(given[0], target.args[0]):
             given = (union(map(constant, source.fields)), *given[1:])
         pairs = zip(given, target.args, strict=False)
@@ -249,6 +253,8 @@ class _Comparison:
             have, want = attribute(source, name), attribute(target, name) or Attribute(ANY)
             if name == "__call__" and (call := _call_of(source)):
                 have = Attribute(call)
+                if isinstance(want.type, Function) and not _same_names(call, want.type):
+                    return False
             if have is None or not self.fits(have.type, want.type):
                 return False
             if want.settable and not (have.settable and self._reversed(have.type, want.type)):
@@ -311,19 +317,18 @@ def _receiver(want: Param, params: list[Param]) -> Param | None:
     return None
 
 
+def _same_names(source: Function, target: Function) -> bool:
+    """Whether `source` takes by name what `target` takes by position or name."""
+    taken = {p.name for p in source.params if p.kind in ("either", "keyword")}
+    only = [p for p in target.params if p.kind == "positional"]
+    has_kwargs = any(p.kind == "kwargs" for p in source.params)
+    if any(p.kind == "positional" and p.required for p in source.params[len(only) :]):
+        return False
+    return has_kwargs or all(p.name in taken for p in target.params if p.kind == "either")
+
+
 def _takes_anything(t: Type) -> bool:
     return (t.limit if isinstance(t, Variable) else t) in (ANY, OBJECT)
-
-
-def _cases(t: Type) -> list[Type] | None:
-    """`t` as several narrower types, each of which may fit another member of a union."""
-    if isinstance(t, Instance) and (values := labels(t)) and constant(values[0]) != t:
-        return list(map(constant, values))
-    if isinstance(t, Tuple) and t.repeated is None:
-        for i, item in enumerate(t.items):
-            if isinstance(item, Union):
-                return [Tuple((*t.items[:i], o, *t.items[i + 1 :])) for o in item.options]
-    return None
 
 
 def _is_class_object(t: Type) -> TypeGuard[Instance]:

@@ -10,7 +10,7 @@ from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 from .generics import arity, bindings_in, inherited, is_subclass
-from .hints import Reader
+from .hints import Reader, annotations_of
 from .model import (
     ANY,
     ANY_PARAMS,
@@ -112,7 +112,7 @@ def attribute_names(cls: type) -> set[str]:
     names: set[str] = set()
     for owner in cls.__mro__:
         if owner.__module__.partition(".")[0] not in ("builtins", "typing", "pydantic"):
-            data = [*inspect.get_annotations(owner), *_assignments(owner), *vars(owner)]
+            data = [*annotations_of(owner), *_assignments(owner), *vars(owner)]
             names.update(name for name in data if not name.startswith("_"))
             names.update(k for k, v in vars(owner).items() if isinstance(v, FunctionType))
     return names - {"__init__", "__new__", "__replace__", "__post_init__"}
@@ -130,7 +130,7 @@ def _declared(t: Instance, owner: type, name: str) -> Attribute | None:
         getter = value.fget if isinstance(value, property) else value.func
         settable = not isinstance(value, property) or value.fset is not None
         return Attribute(method_signature(t, owner, getter).returns, settable)
-    if name in (hints := inspect.get_annotations(owner)):
+    if name in (hints := annotations_of(owner)):
         declared = Reader.of_class(owner, t.scope).declaration(hints[name])
         return Attribute(specialize(declared.type, bindings_in(t, owner)), not declared.qualifiers)
     if name not in vars(owner):

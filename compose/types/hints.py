@@ -46,6 +46,8 @@ def _twins(*names: str) -> dict[Any, str]:
 
 
 _QUALIFIERS = _twins("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
+_POSTPONED = (str, ForwardRef)
+_NO_GLOBALS: dict[str, Any] = {}
 _GUARDS = _twins("TypeGuard", "TypeIs")
 _UNPACK = _twins("Unpack")
 _ALIASES = tuple(_twins("TypeAliasType"))
@@ -96,6 +98,16 @@ def module_names(owner: object) -> dict[str, Any]:
     return getattr(sys.modules.get(getattr(owner, "__module__", "")), "__dict__", {})
 
 
+def annotations_of(owner: Any) -> dict[str, Any]:
+    """The annotations of a function, or a class's own. From Python 3.14 on, they are lazy."""
+    if isinstance(owner, types.FunctionType):
+        try:
+            return owner.__annotations__
+        except NameError:
+            pass
+    return extensions.get_annotations(owner, format=extensions.Format.FORWARDREF)
+
+
 def type_parameters(cls: type) -> tuple[Any, ...]:
     """The type variables that a class is generic in."""
     if model := vars(cls).get("__pydantic_generic_metadata__"):
@@ -142,9 +154,14 @@ class Reader:
             return atom
         if isinstance(hint, type):
             return self._class(hint)
-        if isinstance(hint, str | ForwardRef):
+        if type(hint) is types.GenericAlias and hint.__origin__ in (list, dict, set):
+            return Instance(hint.__origin__, tuple([self.read(arg) for arg in hint.__args__]))
+        if isinstance(hint, _POSTPONED):
+            meant = self._evaluate(hint)
+            if isinstance(meant, type):
+                return self.read(meant)
             text = hint if isinstance(hint, str) else hint.__forward_arg__
-            return self._define(text, text, (), (), lambda: self.read(self._evaluate(hint)))
+            return self._define(text, text, (), (), lambda: self.read(meant))
         if (origin := get_origin(hint)) is not None:
             return self._subscripted(hint, origin, get_args(hint))
         if isinstance(hint, _ALIASES):
@@ -155,7 +172,9 @@ class Reader:
             return Distinct(hint, hint.__name__, self.read(hint.__supertype__))
         if isinstance(hint, InitVar):
             return self.read(hint.type)
-        if not (hint is ... or isinstance(hint, tuple | typing.ParamSpec | typing.TypeVarTuple)):
+        if not (
+            hint is ... or isinstance(hint, list | tuple | typing.ParamSpec | typing.TypeVarTuple)
+        ):
             self.failures += 1
         return ANY
 
@@ -167,7 +186,7 @@ class Reader:
         while not any(hint is earlier for earlier in peeled):
             peeled.append(hint)
             origin = get_origin(hint)
-            if isinstance(hint, str | ForwardRef):
+            if isinstance(hint, _POSTPONED):
                 hint = self._evaluate(hint)
             elif origin is Annotated:
                 hint, metadata = hint.__origin__, (*hint.__metadata__, *metadata)
@@ -178,17 +197,30 @@ class Reader:
                 hint = self._value(hint)
         return Declaration(self.read(hint), qualifiers, metadata)
 
+    def look_up(self, module: Scope, name: str) -> object:
+        if name in self.own:
+            return self.own[name]
+        found = self.scope.get(name, _Missing)
+        if not (self.local and _is_local(found, self.scope)):
+            found = module.get(name, vars(builtins).get(name, found))
+        self.failures += found is _Missing
+        return found
+
     def _evaluate(self, hint: str | ForwardRef) -> Any:
         module = self.module
         if isinstance(hint, ForwardRef):
             module = getattr(sys.modules.get(hint.__forward_module__ or ""), "__dict__", module)
             hint = hint.__forward_arg__
+        if hint.isidentifier() and hint != "None":
+            return self.look_up(module, hint)
         try:
-            return eval(_compile(hint), {}, _Names(self, module))
+            return eval(_compile(hint), _NO_GLOBALS, _Names(self, module))
         except Exception:
             return _Missing
 
     def _class(self, cls: type) -> Type:
+        if type(cls) is type and "<locals>" not in cls.__qualname__:
+            return _plain(cls)
         if cls is _Missing:
             self.failures += 1
             return ANY
@@ -215,7 +247,7 @@ class Reader:
             return self.read(args[0])
         if typing_inspect.is_union_type(hint):
             return union(map(self.read, args))
-        if typing_inspect.is_literal_type(hint):
+        if typing_inspect.is_literal_type(origin):
             return union(self.read(a) if _is_form(a) else constant(a) for a in args)
         if origin in _GUARDS:
             return generic(bool)
@@ -331,15 +363,7 @@ class _Names(dict[str, object]):
         self.module = module
 
     def __missing__(self, name: str) -> object:
-        reader = self.reader
-        if name in reader.own:
-            return reader.own[name]
-        found = reader.scope.get(name, _Missing)
-        is_local = isinstance(found, type) and "<locals>" in found.__qualname__
-        if not (reader.local and (is_local or get_origin(found))):
-            found = self.module.get(name, vars(builtins).get(name, found))
-        reader.failures += found is _Missing
-        return found
+        return self.reader.look_up(self.module, name)
 
 
 @lru_cache(maxsize=1024)
@@ -351,6 +375,14 @@ def _compile(text: str) -> types.CodeType:
 def _plain(cls: type) -> Type:
     """One `Instance` for a module's class, so that its fields are read once."""
     return Instance(cls)
+
+
+def _is_local(value: object, scope: Scope) -> bool:
+    """Whether `value` is a class or alias that belongs to a function's frame."""
+    if isinstance(value, type):
+        return "<locals>" in value.__qualname__
+    is_alias = _is_form(value) or typing_inspect.is_typevar(value)
+    return is_alias and "__name__" not in scope
 
 
 def _is_form(value: object) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, Flag
 from types import NoneType
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 
 class Type:
@@ -91,8 +91,7 @@ class Variable(Type):
 Kind = Literal["positional", "either", "keyword", "args", "kwargs"]
 
 
-@dataclass(frozen=True, slots=True)
-class Param:
+class Param(NamedTuple):
     """A parameter. `text` is the source of its annotation, if that did not resolve."""
 
     name: str
@@ -253,8 +252,8 @@ def variables(t: Type) -> Iterator[Variable]:
 
 def has_variables(t: Type) -> bool:
     """Whether a type variable occurs in `t`."""
-    if isinstance(t, Instance) and not t.args:
-        return False
+    if isinstance(t, Instance):
+        return bool(t.args) and any(map(has_variables, t.args))
     return any(variables(t))
 
 
@@ -274,7 +273,7 @@ def rewrite(t: Type, change: abc.Callable[[Variable], Type]) -> Type:
         case Tuple(items, repeated):
             return Tuple(tuple(rewrite(item, change) for item in items), repeated)
         case Function(params, returns):
-            params = tuple(replace(p, type=rewrite(p.type, change)) for p in params)
+            params = tuple(p._replace(type=rewrite(p.type, change)) for p in params)
             return Function(params, rewrite(returns, change))
         case Record(fields):
             return Record({k: replace(f, type=rewrite(f.type, change)) for k, f in fields.items()})

@@ -54,7 +54,9 @@ def split(t: Type, cls: type) -> tuple[Type, Type]:
 
 
 def _is_always(member: Type, own: type, wanted: Type, cls: type) -> bool:
-    return is_subclass(own, cls) or (is_protocol(cls) and fits(member, wanted))
+    if isinstance(member, Instance) and member.concrete:
+        own = member.concrete
+    return member == wanted or is_subclass(own, cls) or (is_protocol(cls) and fits(member, wanted))
 
 
 def _narrowed(member: Type, own: type, wanted: Type) -> Type:
@@ -99,7 +101,11 @@ def _partly(a: Type, b: Type, meet: Callable[[Type, Type], bool]) -> bool:
     if (ours := keys(a)) is not None:
         if (theirs := keys(b)) is not None:
             shared = [(ours[key], theirs[key]) for key in ours.keys() & theirs.keys()]
-            return all(meet(x.type, y.type) for x, y in shared if x.required or y.required)
+            # A dict could have the keys of two unrelated TypedDicts, but nobody means that.
+            related = all(key in ours for key, f in theirs.items() if f.required)
+            return related and all(
+                meet(x.type, y.type) for x, y in shared if x.required or y.required
+            )
         if not (is_subclass(dict, second) and (items := arguments(b, Mapping))):
             return False
         needed = [f.type for f in ours.values() if f.required]

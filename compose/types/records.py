@@ -1,7 +1,6 @@
 """The fields of models, dataclasses, TypedDicts and NamedTuples, and how to build one."""
 
 import dataclasses
-import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING
@@ -10,7 +9,7 @@ from typing import Any
 from typing_extensions import is_typeddict
 
 from .generics import bases, bindings_in, is_subclass, own_bindings
-from .hints import Reader
+from .hints import Reader, annotations_of
 from .model import (
     ANY,
     Field,
@@ -94,7 +93,7 @@ def _required(cls: Any) -> dict[str, bool] | None:
 
 def _class_field(t: Instance, name: str, required: bool, readers: list[Reader]) -> Field:
     for owner in t.cls.__mro__:
-        if name in (hints := inspect.get_annotations(owner)):
+        if name in (hints := annotations_of(owner)):
             readers.append(Reader.of_class(owner, t.scope))
             declared = readers[-1].declaration(hints[name])
             bound = specialize(declared.type, bindings_in(t, owner))
@@ -115,13 +114,13 @@ def _model_fields(t: Instance, readers: list[Reader]) -> dict[str, Field]:
 
 def _dict_fields(t: Instance, readers: list[Reader]) -> dict[str, Field]:
     readers.append(reader := Reader.of_class(t.cls, t.scope))
-    hints, bindings = inspect.get_annotations(t.cls), own_bindings(t)
+    hints, bindings = annotations_of(t.cls), own_bindings(t)
     found: dict[str, Field] = {}
     # A TypedDict copies its bases' annotations, but not what their variables stand for.
     for base in bases(t):
         if isinstance(base, Instance) and is_typeddict(base.cls):
-            theirs = inspect.get_annotations(base.cls)
-            found |= {k: f for k, f in _dict_fields(base, readers).items() if theirs[k] is hints[k]}
+            theirs = annotations_of(base.cls)
+            found |= {k: f for k, f in _dict_fields(base, readers).items() if theirs[k] == hints[k]}
     for name, hint in hints.items():
         if name not in found:
             declared, qualifiers, metadata = reader.declaration(hint)

@@ -4,15 +4,26 @@ import inspect
 from collections import abc
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any, ForwardRef, Literal, get_origin
+from typing import Any, ForwardRef, Literal, NamedTuple, NewType, get_origin
 
 from .generics import bindings_in, own_arguments
-from .hints import Reader, Scope, module_names, parse, type_parameters
-from .model import ANY, Function, Instance, Kind, Param, Type, Variable, generic, specialize
+from .hints import Reader, Scope, annotations_of, module_names, parse, type_parameters
+from .model import (
+    ANY,
+    Distinct,
+    Function,
+    Instance,
+    Kind,
+    Param,
+    Type,
+    Variable,
+    generic,
+    specialize,
+)
 from .records import fields, is_named_tuple, is_validated, keys
 
 Style = Literal["plain", "coroutine", "generator", "async_generator"]
@@ -24,8 +35,7 @@ _ONE_VALUE = (Param("value", ANY, True, "positional"),)
 _AWAITABLE = (abc.Awaitable, abc.Coroutine)
 
 
-@dataclass(frozen=True, slots=True)
-class Signature:
+class Signature(NamedTuple):
     """A callable's parameters, its result as annotated, and what calling it does."""
 
     params: tuple[Param, ...]
@@ -57,8 +67,8 @@ def method_signature(t: Instance, owner: type, fn: Any, bound: bool = True) -> S
     bindings = bindings_in(t, owner)
     if bound and found.params and isinstance(found.params[0].type, Variable):
         bindings[found.params[0].type] = t  # `def copy(self: T) -> T`
-    params = tuple(replace(p, type=specialize(p.type, bindings)) for p in params)
-    return replace(found, params=params, returns=specialize(found.returns, bindings))
+    params = tuple(p._replace(type=specialize(p.type, bindings)) for p in params)
+    return found._replace(params=params, returns=specialize(found.returns, bindings))
 
 
 def _read(fn: Any, scope: Scope | None, owner: type | None) -> Signature:
@@ -68,9 +78,11 @@ def _read(fn: Any, scope: Scope | None, owner: type | None) -> Signature:
         return _method(fn.__self__, fn.__func__, scope)
     if isinstance(fn, partial):
         found = _read(fn.func, scope, owner)
-        return replace(found, params=_bind(found.params, len(fn.args), fn.keywords))
+        return found._replace(params=_bind(found.params, len(fn.args), fn.keywords))
     if isinstance(get_origin(fn) or fn, type):
         return _constructor(fn, scope)
+    if isinstance(fn, NewType) and isinstance(made := parse(fn, scope), Distinct):
+        return Signature((_ONE_VALUE[0]._replace(type=made.base),), made)
     attributes = getattr(fn, "__dict__", {})
     if "__signature__" in attributes:
         return _inspected(fn, scope)
@@ -87,13 +99,13 @@ def _read(fn: Any, scope: Scope | None, owner: type | None) -> Signature:
 
 def _function(fn: FunctionType, scope: Scope | None, owner: type | None) -> Signature:
     own: dict[str, object] = dict(Reader.of_class(owner, None).own) if owner else {}
-    for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+    for i, cell in enumerate(fn.__closure__ or ()):
         with suppress(ValueError):  # not assigned yet
-            own[name] = cell.cell_contents
+            own[fn.__code__.co_freevars[i]] = cell.cell_contents
     for parameter in getattr(fn, "__type_params__", ()):
         own[parameter.__name__] = parameter
     reader = Reader(fn.__globals__, scope, own, "<locals>" in fn.__qualname__)
-    return _annotate(list(_slots(fn)), fn.__annotations__, _style(fn), reader)
+    return _annotate(list(_slots(fn)), annotations_of(fn), _style(fn), reader)
 
 
 def _slots(fn: FunctionType) -> Iterator[Slot]:
@@ -124,25 +136,30 @@ def _style(fn: Any) -> Style:
 
 
 def _annotate(slots: list[Slot], hints: Scope, style: Style, reader: Reader) -> Signature:
-    def read(name: str) -> tuple[Type, str | None]:
-        hint, before = hints.get(name, Any), reader.failures
-        found = reader.read(hint)
-        if reader.failures == before:
-            return found, None
-        return found, hint.__forward_arg__ if isinstance(hint, ForwardRef) else str(hint)
+    found = _annotate_once(slots, hints, style, reader)
+    if reader.met_bare_model and reader.variables:  # a later `T` explains an earlier `Page[T]`
+        return _annotate_once(slots, hints, style, reader)
+    return found
 
-    def read_all() -> Signature:
-        params = []
-        for name, kind, required in slots:
-            found, text = read(name)
-            params.append(Param(name, found, required, kind, text))
-        returns, text = read("return")
-        if style == "plain" and isinstance(returns, Instance) and returns.cls in _AWAITABLE:
-            return Signature(tuple(params), own_arguments(returns)[-1], "coroutine", text)
-        return Signature(tuple(params), returns, style, text)
 
-    found = read_all()
-    return read_all() if reader.met_bare_model and reader.variables else found
+def _annotate_once(slots: list[Slot], hints: Scope, style: Style, reader: Reader) -> Signature:
+    params = []
+    for name, kind, required in slots:
+        found, text = _resolve(hints.get(name, Any), reader)
+        params.append(Param(name, found, required, kind, text))
+    returns, text = _resolve(hints.get("return", Any), reader)
+    if style == "plain" and isinstance(returns, Instance) and returns.cls in _AWAITABLE:
+        returns, style = own_arguments(returns)[-1], "coroutine"
+    return Signature(tuple(params), returns, style, text)
+
+
+def _resolve(hint: object, reader: Reader) -> tuple[Type, str | None]:
+    """The type that `hint` means, with its text if some of it could not be resolved."""
+    before = reader.failures
+    found = reader.read(hint)
+    if reader.failures == before:
+        return found, None
+    return found, hint.__forward_arg__ if isinstance(hint, ForwardRef) else str(hint)
 
 
 def _bind(params: tuple[Param, ...], count: int, named: abc.Container[str]) -> tuple[Param, ...]:
@@ -155,7 +172,7 @@ def _bind(params: tuple[Param, ...], count: int, named: abc.Container[str]) -> t
         if param.name in named and param.kind in ("either", "keyword"):
             by_name_only = True
         elif by_name_only and param.kind == "either":
-            left.append(replace(param, kind="keyword"))
+            left.append(param._replace(kind="keyword"))
         elif not (by_name_only and param.kind == "args"):
             left.append(param)
     return tuple(left)
@@ -188,10 +205,10 @@ def _wrapper(fn: Any, inner: Signature) -> Signature:
         if len(slots) == len(params):
             known = {slot[0]: p for slot, p in zip(slots, params, strict=True)} | known
         params = tuple(
-            replace(known.get(name, _ONE_VALUE[0]), name=name, kind=kind, required=required)
+            known.get(name, _ONE_VALUE[0])._replace(name=name, kind=kind, required=required)
             for name, kind, required in slots
         )
-    return replace(inner, params=params, style=inner.style if style == "plain" else style)
+    return inner._replace(params=params, style=inner.style if style == "plain" else style)
 
 
 def _constructor(fn: Any, scope: Scope | None) -> Signature:
@@ -212,7 +229,11 @@ def _constructor(fn: Any, scope: Scope | None) -> Signature:
     for owner in cls.__mro__[:-1]:
         for name in ("__init__", "__new__"):
             if name in vars(owner) and isinstance(method := getattr(owner, name), FunctionType):
-                return Signature(method_signature(replace(t, scope=scope), owner, method).params, t)
+                params = method_signature(replace(t, scope=scope), owner, method).params
+                if method.__code__.co_filename == "<string>" and (own := fields(t)):
+                    # A dataclass's `__init__` has its bases' annotations, out of their context.
+                    params = tuple(p._replace(type=own.get(p.name, p).type) for p in params)
+                return Signature(params, t)
     return Signature(_builtin(cls, scope).params, t)
 
 
@@ -241,8 +262,8 @@ def _builtin(fn: Any, scope: Scope | None) -> Signature:
     if not found.params or found.params[0].kind not in (*_POSITIONAL, "args"):
         return found
     if not found.params[0].required:  # `list`, `float` and `print` are meant to get the value
-        return replace(found, params=_ONE_VALUE)
+        return found._replace(params=_ONE_VALUE)
     if inspect.ismethoddescriptor(fn) and hasattr(fn, "__objclass__"):  # `str.upper` takes a str
-        receiver = replace(found.params[0], type=parse(fn.__objclass__))
-        return replace(found, params=(receiver, *found.params[1:]))
+        receiver = found.params[0]._replace(type=parse(fn.__objclass__))
+        return found._replace(params=(receiver, *found.params[1:]))
     return found

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import cache, partial
 from itertools import repeat
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -150,12 +151,8 @@ class _Compiler:
                 return _protocol(inner)
             case Instance(cls) if cls is not type:
                 return self._container(inner)
-        accepts = isinstance(inner, Function)
-        return lambda value, _: (
-            None
-            if callable(value) and fits(_callable_type(value) if accepts else of_value(value), t)
-            else _Fault(value, t)
-        )
+        # What is left is a `Callable` or a `type[X]`.
+        return lambda value, _: None if fits(_shallow_type(value), t) else _Fault(value, t)
 
     def _recursive(self, t: Type, build: Callable[[], _Check]) -> _Check:
         inner = cache(build)  # built on first use, since the type may hold itself
@@ -299,16 +296,22 @@ def _protocol(t: Instance) -> _Check:
                 return _Fault(value, t, lacks=f"the attribute {name!r}")
         if (verdict := verdicts.get(cls)) is None:
             verdict = verdicts[cls] = agrees(cls)
+        if verdict and (call := wanted.get("__call__")):
+            verdict = fits(_shallow_type(value), call.type)
         return None if verdict else _Fault(value, t)
 
     return check
 
 
-def _callable_type(value: object) -> Type:
-    if inspect.isfunction(value) or inspect.ismethod(value) or isinstance(value, partial):
-        found = signature(value)
-        return substitute(found.as_type(), {})
-    return Function(ANY_PARAMS, ANY) if inspect.isroutine(value) else of_value(value)
+def _shallow_type(value: object) -> Type:
+    """The type of a value, without looking at what it holds."""
+    if isinstance(value, type):
+        return generic(type, parse(value))
+    if isinstance(value, FunctionType | MethodType | partial):
+        return substitute(signature(value).as_type(), {})
+    if inspect.isroutine(value):
+        return Function(ANY_PARAMS, ANY)
+    return parse(getattr(value, "__dict__", {}).get("__orig_class__", type(value)))
 
 
 def of_value(value: object) -> Type:
@@ -320,12 +323,8 @@ def _type_of(value: Any, parents: tuple[int, ...]) -> Type:
     cls = type(value)
     if value is None or cls in (str, int, bool, bytes) or isinstance(value, Enum):
         return constant(value)
-    if isinstance(value, type):
-        return generic(type, parse(value))
-    if inspect.isroutine(value) or isinstance(value, partial):
-        return _callable_type(value)
     if cls not in (list, tuple, set, frozenset, deque, dict):
-        return parse(getattr(value, "__dict__", {}).get("__orig_class__", cls))
+        return _shallow_type(value)
     if id(value) in parents or len(parents) > _MAX_DEPTH:
         return generic(cls)
     of = partial(_type_of, parents=(*parents, id(value)))
