@@ -1,0 +1,169 @@
+"""Every kind of callable shows its types, with annotations postponed."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import operator
+import weakref
+from collections.abc import AsyncIterator, Awaitable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, NotRequired, TypedDict, TypeVar
+
+import pytest
+from edgewise.compose import END, START, Graph
+
+if TYPE_CHECKING:
+    from decimal import Decimal
+
+T = TypeVar("T")
+
+
+def logged(fn):
+    @functools.wraps(fn)
+    def wrapper(*args, **kwargs):
+        return fn(*args, **kwargs)
+
+    return wrapper
+
+
+def with_width(fn):
+    @functools.wraps(fn)
+    async def wrapper(number):
+        return fn(1, number)
+
+    return wrapper
+
+
+def show(number: int) -> str:
+    return str(number)
+
+
+def pad(width: float, number: int) -> str:
+    return str(number).rjust(width)
+
+
+async def show_later(number: int) -> str:
+    return str(number)
+
+
+def promise(number: int) -> Awaitable[str]:
+    return show_later(number)
+
+
+async def spell(number: int) -> AsyncIterator[str]:
+    for digit in str(number):
+        yield digit
+
+
+class Shower(Generic[T]):
+    def show(self, value: T) -> str:
+        return str(value)
+
+    async def __call__(self, value: T) -> str:
+        return str(value)
+
+    @classmethod
+    def of_class(cls, number: int) -> str:
+        return str(number)
+
+
+class IntShower(Shower[int]): ...
+
+
+class Digits(str):
+    def __new__(cls, number: int):
+        return super().__new__(cls, number)
+
+
+INT_TO_STR = {
+    "function": show,
+    "awaitable": promise,
+    "partial": functools.partial(pad, 1),
+    "partial by keyword": functools.partial(pad, width=1),
+    "cached": functools.cache(show),
+    "wrapped coroutine": logged(show_later),
+    "wrapped generator": logged(spell),
+    "wrapper that supplies an argument": with_width(pad),
+    "method of a generic instance": Shower[int]().show,
+    "inherited method": IntShower().show,
+    "class method": Shower.of_class,
+    "callable object": IntShower(),
+    "class": Digits,
+}
+
+
+@pytest.mark.parametrize("kind", INT_TO_STR)
+async def test_a_callable_shows_its_types(kind, line, gives, takes, codes):
+    node = INT_TO_STR[kind]
+    assert await line(gives(int, 42), node, takes(str)).compile().invoke(0) == "42"
+    assert codes(line(gives(bytes), node)) == ["TYPE_MISMATCH"]
+    assert codes(line(node, takes(bytes))) == ["TYPE_MISMATCH"]
+
+
+@pytest.mark.parametrize(
+    "node", [len, str.upper, list, int, float, sorted, ", ".join, operator.itemgetter(0)]
+)
+async def test_a_builtin_gets_the_value(node, line):
+    assert await line(node).compile().invoke("21") == node("21")
+
+
+def test_one_missing_name_leaves_the_rest_checked(line, gives, takes, codes):
+    def total(prices: list[Decimal]) -> int: ...
+
+    [warning] = line(gives(list[str]), total, takes(int)).check()
+    assert warning.code == "UNRESOLVED_TYPE"
+    assert "list[Decimal]" in warning.message
+    assert "TYPE_MISMATCH" in codes(line(total, takes(str)))
+    assert "TYPE_MISMATCH" in codes(line(gives(str), total))
+
+
+def test_local_classes_resolve_even_inside_each_other(takes, codes):
+    @dataclass
+    class Doc:
+        text: str
+
+    class Found(TypedDict):
+        docs: list[Doc]
+        note: NotRequired[str]
+
+    def find(query: str) -> Found: ...
+
+    for target, expected in [(list[Doc], []), (list[str], ["TYPE_MISMATCH"])]:
+        g = Graph()
+        found = g.add_node("find", find)
+        g.add_node("use", takes(target), input=found["docs"])
+        g.add_edge(START, "find")
+        g.add_edge("use", END)
+        assert codes(g) == expected
+
+
+def test_a_callers_variable_does_not_hide_a_type(takes, codes):
+    int = "not a type"  # noqa: F841
+
+    def count(text: str) -> int: ...
+
+    g = Graph()
+    g.add_node("count", count)
+    g.add_node("use", takes(str))
+    g.add_edges(START, "count", "use", END)
+    assert codes(g) == ["TYPE_MISMATCH"]
+
+
+def test_a_local_class_goes_with_its_graph():
+    def build():
+        @dataclass
+        class Tree:
+            children: list[Tree]
+
+        def first(tree: Tree) -> Tree: ...
+
+        g = Graph()
+        g.add_node("first", first)
+        g.add_edges(START, "first", END)
+        g.compile()
+        return weakref.ref(Tree)
+
+    tree = build()
+    gc.collect()
+    assert tree() is None
