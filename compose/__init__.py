@@ -1,0 +1,52 @@
+"""Typed graphs: build, compile, run.
+
+The layers, each importing only those below it:
+
+    build      builders record calls; lowering turns the record into a plan
+    check      from a plan to its diagnostics, and to the runtime's decisions
+    runtime    one async driver, streams, turns and their context
+    plan       nodes, links, source expressions, and the schedulers
+    types      everything that asks `typing` or pydantic
+"""
+
+from .app import Runnable, runnable
+from .build.chain import Chain
+from .build.functions import passthrough
+from .build.graph import Graph
+from .build.handles import Node, const, first_of
+from .build.workflow import Workflow
+from .control import at
+from .errors import CompileError, Diagnostic, EdgewiseError, GraphWarning, RunError
+from .events import Chunk, Emitted, Event, NodeFailed, NodeFinished, NodeStarted
+from .plan.sources import END, START
+from .runtime.context import Context
+from .types import concat, register_concat
+
+__all__ = [
+    "END",
+    "START",
+    "Chain",
+    "Chunk",
+    "CompileError",
+    "Context",
+    "Diagnostic",
+    "EdgewiseError",
+    "Emitted",
+    "Event",
+    "Graph",
+    "GraphWarning",
+    "Node",
+    "NodeFailed",
+    "NodeFinished",
+    "NodeStarted",
+    "RunError",
+    "Runnable",
+    "Workflow",
+    "at",
+    "concat",
+    "const",
+    "first_of",
+    "passthrough",
+    "register_concat",
+    "runnable",
+]

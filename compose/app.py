@@ -1,0 +1,202 @@
+"""A compiled graph, and the calls that run it. They all go through one entry point."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, overload
+
+from typing_extensions import TypeVar
+
+from .build.blueprint import site_of
+from .build.lower import Compiled, Lowering, default_name
+from .check.report import Report
+from .check.wiring import entry_feed
+from .errors import CompileError, GraphWarning, RunError
+from .events import Event, Hook
+from .plan.model import Plan
+from .runtime.entry import CallOptions, Entry
+from .runtime.group import map_limited
+from .runtime.output import Output
+from .runtime.progress import progress_bar
+
+if TYPE_CHECKING:
+    from .build.base import Compilable
+    from .build.wired import Fn, Later
+    from .sync import Sync
+
+I_contra = TypeVar("I_contra", contravariant=True, default=Any)
+O_co = TypeVar("O_co", covariant=True, default=Any)
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+class Runnable(Compiled, Generic[I_contra, O_co]):
+    """Something that runs from `I` to `O`, any number of times at once, and is a node as well.
+
+    `compile()` and `runnable()` make one. A component that should also work alone subclasses
+    this, and hands the constructor any node.
+
+    Every call takes `options=`, `hooks=`, `state=`, `max_steps=` and `thread_id=`. One made inside
+    a node is a child of that node, unless it has its own `thread_id`.
+    """
+
+    def __init__(
+        self,
+        node: object,
+        *,
+        name: str | None = None,
+        inline: bool = False,
+        hooks: Iterable[Hook] = (),
+        check_values: bool = False,
+    ) -> None:
+        site, lowering, report = site_of(node), Lowering(), Report()
+        name = name or (default_name(node) if type(self) is Runnable else type(self).__name__)
+        made = lowering.node(name, node, (), site.scope, partial(report.add, None, site.location))
+        lowering.found |= report.found
+        title = made.body.name if isinstance(made.body, Plan) else name
+        found = lowering.diagnostics()
+        if errors := [fault for fault in found if fault.severity == "error"]:
+            raise CompileError(title, errors)
+        for warning in found:
+            file, _, line = warning.location.rpartition(":")
+            text = f"{warning.code}  {warning.message}; {warning.hint}"
+            warnings.warn_explicit(text, GraphWarning, file, int(line))
+        for builder, _ in lowering.plans:
+            builder._frozen = True
+        made.location, made.output, made.share_state = site.location, made.body.output, True
+        made.hooks += (hooks,) if callable(hooks) else tuple(hooks)
+        made.inline |= inline
+        made.check_values |= check_values
+        made.reading = entry_feed(made, repr(title))
+        self._node, self._name = made, name
+
+    @property
+    def name(self) -> str:
+        """The graph's name, or that of the function or component."""
+        body = self._node.body
+        return body.name if isinstance(body, Plan) else self._node.name
+
+    @property
+    def mode(self) -> Literal["pregel", "dag"]:
+        """Whether its nodes run in steps, or each once its sources are settled."""
+        return self._node.body.mode if isinstance(self._node.body, Plan) else "dag"
+
+    @property
+    def sync(self) -> Sync[I_contra, O_co]:
+        """The same calls, blocking. They also work while an event loop is running."""
+        from .sync import Sync
+
+        return Sync(self)
+
+    def __repr__(self) -> str:
+        body = self._node.body
+        return f"<{type(self).__name__} {self.name!r}: {body.intake.type} -> {body.output}>"
+
+    async def invoke(self, value: I_contra, **call: Unpack[CallOptions]) -> O_co:
+        """Run on one value, and return one."""
+        result: O_co = await Entry(self._node, **call).from_value(value, None)
+        return result
+
+    def stream(self, value: I_contra, **call: Unpack[CallOptions]) -> Output[O_co]:
+        """Run on one value, and yield chunks as they are made."""
+        entry = Entry(self._node, **call)
+        return entry.output(partial(entry.from_value, value))
+
+    async def collect(
+        self, chunks: AsyncIterable[I_contra] | Iterable[I_contra], **call: Unpack[CallOptions]
+    ) -> O_co:
+        """Run on chunks, and return one value."""
+        result: O_co = await Entry(self._node, **call).from_chunks(chunks, None)
+        return result
+
+    def transform(
+        self, chunks: AsyncIterable[I_contra] | Iterable[I_contra], **call: Unpack[CallOptions]
+    ) -> Output[O_co]:
+        """Run on chunks, and yield chunks as they are made."""
+        entry = Entry(self._node, **call)
+        return entry.output(partial(entry.from_chunks, chunks))
+
+    def events(
+        self, value: I_contra, only: Iterable[object] = (), **call: Unpack[CallOptions]
+    ) -> Output[Event]:
+        """Run on one value, and yield the events of every depth, ending with the root's.
+
+        `only` takes names, handles or paths. It keeps what is nested in them, and that last event.
+        """
+        return Entry(self._node, **call).events(value, only)
+
+    @overload
+    async def batch(
+        self,
+        values: Iterable[I_contra],
+        limit: int = 16,
+        return_exceptions: Literal[False] = False,
+        progress: bool = False,
+        **call: Unpack[CallOptions],
+    ) -> list[O_co]: ...
+    @overload
+    async def batch(
+        self,
+        values: Iterable[I_contra],
+        limit: int = 16,
+        return_exceptions: bool = False,
+        progress: bool = False,
+        **call: Unpack[CallOptions],
+    ) -> list[O_co | Exception]: ...
+    async def batch(
+        self,
+        values: Iterable[I_contra],
+        limit: int = 16,
+        return_exceptions: bool = False,
+        progress: bool = False,
+        **call: Unpack[CallOptions],
+    ) -> Sequence[Any]:
+        """Run on each value, `limit` at a time, and return the results in order.
+
+        The first failure cancels the rest, unless `return_exceptions` puts it in the list.
+        `progress` shows a bar on standard error.
+        """
+        if limit < 1:
+            raise RunError("BAD_OPTION", f"limit is {limit}; give a whole number from 1 up")
+        if isinstance(values, str | bytes):
+            raise RunError("TYPE_MISMATCH", "batch takes a list of inputs; for one, use invoke")
+        if call.get("thread_id") is not None:
+            raise RunError("BAD_OPTION", "a thread holds one run at a time; call invoke for each")
+        items = list(values)
+
+        async def run(index: int) -> Any:
+            try:
+                return await Entry(self._node, **call).from_value(items[index], None)
+            except Exception as error:
+                if return_exceptions:
+                    return error
+                error.add_note(f"in item {index} of the batch")
+                raise
+            finally:
+                advance()
+
+        with progress_bar(self.name, len(items), progress) as advance:
+            return await map_limited(run, len(items), limit)
+
+
+@overload
+def runnable(node: Runnable[A, B] | Compilable[A, B], **options: Any) -> Runnable[A, B]: ...
+@overload
+def runnable(node: Fn[object, Later[B]], **options: Any) -> Runnable[object, B]: ...
+@overload
+def runnable(node: Fn[AsyncIterator[A], Later[B]], **options: Any) -> Runnable[A, B]: ...
+@overload
+def runnable(node: Fn[A, Later[B]], **options: Any) -> Runnable[A, B]: ...
+@overload
+def runnable(node: Fn[A, B], **options: Any) -> Runnable[A, B]: ...
+@overload
+def runnable(node: object, **options: Any) -> Runnable[Any, Any]: ...
+def runnable(node: object, **options: Any) -> Runnable[Any, Any]:
+    """Make any node a `Runnable`. It takes the options of `compile()`, and `name` and `inline`."""
+    callbacks = options.pop("on_compile", ())
+    app = Runnable[Any, Any](node, **options)
+    for callback in [callbacks] if callable(callbacks) else callbacks:
+        callback(app)
+    return app

@@ -1,0 +1,38 @@
+"""What all builders share: `check` and `compile`."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from ..app import Runnable, runnable
+from ..errors import Diagnostic
+from ..events import Hook
+from .lower import Builder, Lowering
+
+I = TypeVar("I", default=Any)
+O = TypeVar("O", default=Any)
+
+
+class Compilable(Builder, Generic[I, O]):
+    def check(self) -> list[Diagnostic]:
+        """Every error and warning that `compile()` would find. The builder stays open."""
+        lowering = Lowering()
+        lowering.plan(self)
+        return lowering.diagnostics()
+
+    def compile(
+        self,
+        *,
+        hooks: Iterable[Hook] = (),
+        on_compile: Iterable[Callable[[Runnable[I, O]], object]] = (),
+        check_values: bool = False,
+    ) -> Runnable[I, O]:
+        """Prove the wiring, and freeze this builder and those nested in it.
+
+        `hooks` hear the events of every run. Each `on_compile` callback gets the new `Runnable`.
+        `check_values` checks every node's output against its annotation.
+
+        Raises `CompileError` with all the errors at once, and warns with `GraphWarning`.
+        """
+        return runnable(self, hooks=hooks, on_compile=on_compile, check_values=check_values)

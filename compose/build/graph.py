@@ -1,0 +1,72 @@
+"""The builder whose edges are written out."""
+
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import Any, Generic, Literal, overload
+
+from typing_extensions import TypeVar
+
+from .base import I, O
+from .blueprint import Blueprint
+from .handles import Expression, Node, Target
+from .wired import Wired, state_type, type_arguments
+
+S = TypeVar("S", default=None)
+T = TypeVar("T")
+
+_MODES = {"any_predecessor": "pregel", "all_predecessor": "dag"}
+
+
+class Edged(Wired[I, O]):
+    @overload
+    def add_edge(
+        self,
+        source: Node[Any, T] | str | list[Any] | Mapping[str, Any],
+        target: Node[T, Any] | str,
+    ) -> None: ...
+    @overload
+    def add_edge(self, source: Expression, target: Target, *, narrow: bool) -> None: ...
+    def add_edge(self, source: Expression, target: Target, *, narrow: bool = False) -> None:
+        """Hand `source` to `target`. A list or a dict of sources is a join, which waits for all.
+
+        `narrow=True` accepts a source of a wider type, and checks its values at run time.
+        """
+        self._add_edge(source, target, narrow)
+
+    def add_edges(self, *nodes: Expression) -> None:
+        """Add an edge from each of `nodes` to the next."""
+        self._open_record()
+        for source, target in pairwise(nodes):
+            self._add_edge(source, target)
+
+
+class Graph(Edged[I, O], Generic[I, O, S]):
+    """A graph from `I` to `O`, with a fresh state `S` for each run if that is given.
+
+    By default it runs in steps and may have cycles, which stop after `max_steps` (100). With
+    `trigger="all_predecessor"` it is a DAG: each node runs once, when all its sources are settled.
+    `copy` names a cloner for values that go to several nodes.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        trigger: Literal["any_predecessor", "all_predecessor"] = "any_predecessor",
+        max_steps: int | None = None,
+        state_factory: Callable[[], object] | None = None,
+        copy: Callable[[Any], Any] | None = None,
+    ) -> None:
+        mode = _MODES.get(trigger, "pregel")
+        super().__init__(
+            name, mode=mode, max_steps=max_steps, state_factory=state_factory, copy=copy
+        )
+        if trigger not in _MODES:
+            hint = 'use "any_predecessor" (Pregel) or "all_predecessor" (DAG)'
+            fault = (self._record.location, "BAD_OPTION", f"trigger is {trigger!r}", hint)
+            self._record.faults.append(fault)
+
+    def _blueprint(self) -> Blueprint:
+        blueprint = super()._blueprint()
+        blueprint.state = state_type(type_arguments(self, Graph)[2])
+        return blueprint

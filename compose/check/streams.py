@@ -1,0 +1,152 @@
+"""Who gives and who wants chunks, and whether they can be joined where a value is needed."""
+
+from collections import Counter
+from math import inf
+
+from ..plan.model import Call, Feed, Function, Link, Node, Plan
+from ..plan.sources import END, START, Derived, Fields, FirstOf, Items, Source, flowing, show_name
+from ..types import Type, can_concat
+from .hints import class_code
+from .report import Report
+from .topology import Shape
+
+
+def check_streams(shape: Shape, report: Report) -> None:
+    plan = shape.plan
+    nodes = [plan.nodes[name] for name in shape.order if name not in (START, END)]
+    lively = [node for node in nodes if node.gives_chunks(True, True) or node.takes_chunks(True)]
+    plan.wanted = _wanted(plan, lively, False), _wanted(plan, lively, True)
+    for have in False, True:
+        for want in False, True:
+            streaming = _streaming(plan, lively, have, want)
+            sources = [feed.source for feed in plan.end.inputs]
+            in_pieces = want and any(isinstance(s, Fields) and not s.make for s in sources)
+            if in_pieces or any(flowing(source) & streaming for source in sources):
+                plan.streams.add((have, want))
+    _check_concat(plan, _streaming(plan, lively, False, True), report)
+    for node in nodes:
+        _check_handlers(node, report)
+    _count_readers(plan, {START, *(node.name for node in lively)})
+    for node in nodes:
+        node.plain = _plain_call(node)
+
+
+def _plain_call(node: Node) -> Call | None:
+    if not isinstance(node.body, Function) or node.pre or node.post:
+        return None
+    if node.hooks or node.check_values or node.gives_chunks(True, True) or node.takes_chunks(True):
+        return None
+    call = node.body.calls[False][False]
+    return call if call.style == "coroutine" else None
+
+
+def _peeks(link: Link) -> bool:
+    return bool(link.router and link.router.takes_chunks)
+
+
+def _wanted(plan: Plan, lively: list[Node], want: bool) -> set[str]:
+    wanted: set[str] = set()
+    feeds = [link.question for link in plan.links if link.question and _peeks(link)]
+    feeds += plan.end.inputs if want else []
+    feeds += [feed for node in lively if node.takes_chunks(False) for feed in node.inputs]
+    for feed in feeds:  # grows
+        for name in flowing(feed.source) - wanted:
+            wanted.add(name)
+            if name != START and plan.nodes[name].takes_chunks(True):
+                feeds += plan.nodes[name].inputs
+    return wanted
+
+
+def _streaming(plan: Plan, lively: list[Node], have: bool, want: bool) -> set[str]:
+    """The nodes that may deliver a stream."""
+    streaming, known = {START} if have else set(), -1
+    while len(streaming) > known:
+        known = len(streaming)
+        for node in lively:
+            fed = any(not streaming.isdisjoint(flowing(feed.source)) for feed in node.inputs)
+            if node.gives_chunks(fed, node.name in plan.wanted[want]):
+                streaming.add(node.name)
+    return streaming
+
+
+def _check_concat(plan: Plan, streaming: set[str], report: Report) -> None:
+    unjoinable = {name for name in streaming if not can_concat(plan.nodes[name].output)}
+
+    def check(feed: Feed, chunks: bool, taker: str, name: str, location: str) -> None:
+        if START not in feed.source.nodes and not unjoinable:
+            return
+        whole = set(feed.source.nodes) - (flowing(feed.source) if chunks else set())
+        plan.joins_input |= START in whole
+        for giver in sorted(whole & unjoinable):
+            _refuse(report, repr(giver), plan.nodes[giver].output, taker, name, location)
+
+    for name, node in plan.nodes.items():
+        chunks = name == END or node.takes_chunks(name in plan.wanted[True])
+        if isinstance(node.body, Plan) and not node.pre:
+            chunks = chunks and not node.body.joins_input
+        for feed in node.inputs:
+            check(feed, chunks, show_name(name), name, (feed.link or node).location)
+    for link in plan.links:
+        if link.question and link.question.carries:
+            name = (link.triggers or (START,))[0]
+            check(link.question, _peeks(link), f"its {link.kind}", name, link.location)
+
+
+def _check_handlers(node: Node, report: Report) -> None:
+    name, pre, post = node.name, node.pre, node.post
+    joins = []
+    if pre and pre.gives_chunks and not node.body.takes_chunks(True):
+        joins.append((node.into_body, "its pre handler", repr(name)))
+    if post and not post.takes_chunks and node.body.gives_chunks(False, False):
+        joins.append((node.into_post, repr(name), "its post handler"))
+    for feed, giver, taker in joins:
+        if feed and feed.carries and not can_concat(feed.type):
+            _refuse(report, giver, feed.type, taker, name, node.location)
+
+
+def _refuse(report: Report, giver: str, chunk: Type, taker: str, name: str, location: str) -> None:
+    message = f"{giver} streams {chunk}, which cannot be joined, but {taker} takes one value"
+    hint = f"take AsyncIterator[{chunk}], yield lists, or register_concat({class_code(chunk)}, fn)"
+    report.add(name, location, "NO_CONCAT", message, hint)
+
+
+def _mentions(source: Source) -> Counter[str]:
+    if isinstance(source, Derived):
+        return _mentions(source.base)
+    if not isinstance(source, Fields | Items | FirstOf):
+        return Counter(source.nodes)
+    total = Counter[str]()
+    for item in source.items.values() if isinstance(source, Fields) else source.items:
+        total.update(_mentions(item))
+    return total
+
+
+def _count_readers(plan: Plan, streaming: set[str]) -> None:
+    """An upper bound on how often each stream is opened. Past it, its chunks can be let go."""
+    nodes, pregel = plan.nodes, plan.mode == "pregel"
+
+    def opens(feed: Feed, taker: Node) -> Counter[str]:
+        if feed.carries:
+            return _mentions(feed.written)
+        read = taker.input.nodes if taker.input and taker.inputs else ()
+        return Counter(name for name in feed.written.nodes if name not in read)
+
+    for link in plan.links:
+        if streaming.isdisjoint(link.source.nodes):
+            continue
+        total = Counter[str]()
+        for target, feed in link.feeds.items():
+            count = opens(feed, nodes[target])
+            total = total | count if link.single else total + count
+        if link.question and link.question.carries:
+            total += _mentions(link.source)
+        for name, times in total.items():
+            nodes[name].readers += inf if pregel and name == START and link.triggers else times
+    for node in nodes.values():
+        for name in node.after:
+            nodes[name].readers += 1
+        if node.input and node.inputs:
+            # In Pregel mode a node may read one output again and again, unless that starts it.
+            starters = [feed.written.nodes for feed in node.feeds]
+            for name, times in _mentions(node.input).items():
+                nodes[name].readers += times if not pregel or starters == [(name,)] else inf

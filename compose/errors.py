@@ -1,0 +1,88 @@
+"""Diagnostics, exceptions, and the wording that they share."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Path = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    """One fault in a graph: `path` names the node, and `location` is the user's `file:line`."""
+
+    code: str
+    severity: Literal["error", "warning"]
+    message: str
+    hint: str = ""
+    path: Path = ()
+    location: str = ""
+
+    def __str__(self) -> str:
+        place = self.location.removeprefix(os.getcwd() + os.sep)
+        inside = f"in {show_path(self.path[:-1])}: " if self.path[1:] else ""
+        head = f"{place}  {self.code}  {inside}{self.message}".lstrip()
+        return f"{head}\n{' ' * min(len(place) + 2, 24)}{self.hint}" if self.hint else head
+
+
+class EdgewiseError(Exception):
+    """The root of every exception that edgewise raises."""
+
+
+class CompileError(EdgewiseError):
+    """A graph is miswired. `diagnostics` holds every error found, and `codes` their codes."""
+
+    def __init__(self, name: str, diagnostics: Sequence[Diagnostic]) -> None:
+        super().__init__(name, diagnostics)
+        self.diagnostics = list(diagnostics)
+        self.codes = {diagnostic.code for diagnostic in diagnostics}
+
+    def __str__(self) -> str:
+        count = len(self.diagnostics)
+        head = f"graph {self.args[0]!r} has {count} error{'s' * (count != 1)}"
+        return "\n".join([head, *map(str, self.diagnostics)]).replace("\n", "\n  ")
+
+
+class RunError(EdgewiseError):
+    """A run met a fault that `compile()` could not see. `path` names the node that met it."""
+
+    def __init__(self, code: str, message: str, path: Path = ()) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.args[1]}"
+
+
+class GraphWarning(UserWarning):
+    """A graph compiles, but probably does not do what its author meant."""
+
+
+def show_path(path: Path) -> str:
+    return " > ".join(map(repr, path))
+
+
+def listing(items: Iterable[Any], limit: int = 8) -> str:
+    """Quote the first few items, and count the rest."""
+    shown = [repr(item) for item in items]
+    more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + more
+
+
+def nearest(name: object, known: Iterable[object]) -> str | None:
+    """The known name that `name` most likely misspells."""
+    from difflib import get_close_matches
+
+    names = {other.lower(): other for other in known if isinstance(other, str)}
+    close = get_close_matches(str(name).lower(), names, n=1)
+    return names[close[0]] if close else None
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """A hint for an unknown name."""
+    known = list(known)
+    if close := nearest(name, known):
+        return f"did you mean {close!r}?"
+    return f"choose from {listing(known)}" if known else "there are none to choose from"

@@ -1,0 +1,1 @@
+"""What every builder lowers to, and the schedulers that walk it. Nothing here does I/O."""

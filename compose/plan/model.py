@@ -1,0 +1,216 @@
+"""The plan: nodes and links, as the checks, the runtime and the diagrams read them.
+
+Lowering fills in what the user wrote, even if it is faulty. The checks fill in the fields marked
+"decided". Nothing changes a plan after that, so any number of runs can share it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any, Literal
+
+from ..events import Hook
+from ..types import ANY, Field, Type
+from .sources import END, START, Adapter, Outputs, Ref, Source
+
+MAX_DEPTH = 64
+DEFAULT_MAX_STEPS = 100
+
+
+class Arguments(dict[str, Any]):
+    """Fields that bind a function's parameters, as opposed to one dict for one parameter."""
+
+    __slots__ = ()
+
+
+@dataclass(slots=True)
+class Intake:
+    """What something takes: a whole value, fields (as parameters or in a dict), or nothing."""
+
+    type: Type
+    how: Literal["whole", "parameters", "dict", "nothing"] = "whole"
+    parameters: Mapping[str, Field] = field(default_factory=dict)
+    rest: Type | None = None  # of **kwargs
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """One callable, and how to call it. Types are those of a chunk where it deals in chunks."""
+
+    fn: Callable[..., Any]
+    style: str
+    intake: Intake
+    output: Type
+    takes_chunks: bool = False
+    gives_chunks: bool = False
+    value_name: str | None = None
+    context_name: str | None = None
+    state_name: str | None = None  # a handler's second parameter
+    positional: tuple[str, ...] = ()
+    states: tuple[Type, ...] = ()  # what its annotations say that the state is
+    direct: bool = False  # `fn(value)` is all it takes
+
+
+@dataclass(slots=True, eq=False)
+class Function:
+    """A function or component. `calls[have][want]` serves when it has, or is asked for, chunks."""
+
+    calls: tuple[tuple[Call, Call], tuple[Call, Call]]
+    intake: Intake
+    output: Type
+
+    def takes_chunks(self, want: bool) -> bool:
+        return self.calls[True][want].takes_chunks
+
+    def gives_chunks(self, have: bool, want: bool) -> bool:
+        return self.calls[have][want].gives_chunks
+
+
+@dataclass(slots=True, eq=False)
+class Feed:
+    """How one source reaches one taker. Decided by the checks."""
+
+    written: Source  # as the user wrote it
+    source: Source  # as rewritten for this taker
+    type: Type
+    link: Link | None = None
+    carries: bool = True  # False if it only says when
+    get: Callable[[Outputs], Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rewrite(self.source)
+
+    def rewrite(self, source: Source) -> None:
+        self.source = source
+        # A link fires only once its node has given something, so that needs no look.
+        sure = self.link is not None and type(source) is Ref
+        self.get = itemgetter(source.nodes[0]) if sure else source.value
+        if not self.carries:
+            self.get = _nothing
+
+
+def _nothing(outputs: Outputs) -> None:
+    return None
+
+
+@dataclass(slots=True, eq=False)
+class Link:
+    """An edge (one target), a branch (a `router` picks among `arms`) or a switch (a class does)."""
+
+    kind: Literal["edge", "branch", "switch"]
+    source: Source
+    targets: tuple[str, ...]
+    location: str
+    arms: dict[Any, str] = field(default_factory=dict)  # label or class -> target
+    router: Call | None = None
+    narrow: bool = False
+    single: bool = True  # it never picks more than one arm
+    unused: frozenset[str] = frozenset()  # targets that it never picks
+    position: int = 0  # among the links, as they were added
+    index: int = 0
+    # Decided:
+    triggers: tuple[str, ...] = ()  # the nodes that it waits for in Pregel mode
+    feeds: dict[str, Feed] = field(default_factory=dict)  # by target
+    question: Feed | None = None  # what the router or switch looks at
+    followers: tuple[Node | Link, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A node with its options. START and END are nodes too, whose bodies never run."""
+
+    name: str
+    body: Body
+    location: str = ""
+    input: Source | None = None  # None if its edges say what it gets
+    after: tuple[str, ...] = ()
+    pre: Call | None = None
+    post: Call | None = None
+    inline: bool = False
+    share_state: bool = False
+    max_steps: int | None = None  # a call's own limit, on the root
+    hooks: tuple[Hook, ...] = ()
+    check_values: bool = False
+    index: int = 0
+    # Decided:
+    output: Type = ANY
+    links: list[Link] = field(default_factory=list)  # that it triggers
+    feeds: list[Feed] = field(default_factory=list)  # that lead to it
+    reading: Feed | None = None  # its `input`
+    merged: Adapter | None = None  # takes mappings that arrived together
+    into_body: Feed | None = None  # from `pre`
+    into_post: Feed | None = None
+    followers: tuple[Node | Link, ...] = ()  # what waits for it in DAG mode
+    readers: float = 0  # how often its stream may be opened
+    is_read: bool = False  # by an `input`
+    plain: Call | None = None  # its one call, if that is a coroutine and it has no options
+
+    @property
+    def intake(self) -> Intake:
+        return (self.pre or self.body).intake
+
+    @property
+    def inputs(self) -> list[Feed]:
+        """The feeds whose values it takes."""
+        return [feed for feed in ([self.reading] if self.reading else self.feeds) if feed.carries]
+
+    def body_wanted(self, want: bool) -> bool:
+        return self.post.takes_chunks if self.post else want
+
+    def takes_chunks(self, want: bool) -> bool:
+        """Whether it would rather have chunks, given whether its own are wanted."""
+        if self.pre:
+            return self.pre.takes_chunks
+        return self.body.takes_chunks(self.body_wanted(want))
+
+    def gives_chunks(self, have: bool, want: bool) -> bool:
+        if self.post:
+            return self.post.gives_chunks
+        return self.body.gives_chunks(self.pre.gives_chunks if self.pre else have, want)
+
+
+@dataclass(slots=True, eq=False)
+class Plan:
+    """A whole graph. `nodes` is in the order added, with START first and END last."""
+
+    name: str
+    mode: Literal["pregel", "dag"]
+    intake: Intake
+    output: Type
+    location: str
+    nodes: dict[str, Node] = field(default_factory=dict)
+    links: list[Link] = field(default_factory=list)
+    broken: list[Link] = field(default_factory=list)  # those that name an unknown node
+    excused: set[str] = field(default_factory=set)  # cut off by a fault that is already reported
+    state: Type | None = None
+    state_factory: Callable[[], Any] | None = None
+    max_steps: int | None = None
+    copy: Adapter | None = None
+    infers_output: bool = False
+    end_is_arm: bool = True  # False if a branch to END just picks no node
+    depth: int = 1
+    # Decided:
+    looping: frozenset[str] = frozenset()  # the nodes on a cycle
+    waiting: list[int] = field(default_factory=list)  # DAG: prerequisites, by index
+    wanted: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
+    streams: set[tuple[bool, bool]] = field(default_factory=set)  # as `gives_chunks` asks
+    joins_input: bool = False  # something needs the input whole
+
+    @property
+    def start(self) -> Node:
+        return self.nodes[START]
+
+    @property
+    def end(self) -> Node:
+        return self.nodes[END]
+
+    def takes_chunks(self, want: bool) -> bool:
+        return START in self.wanted[want]
+
+    def gives_chunks(self, have: bool, want: bool) -> bool:
+        return (have, want) in self.streams
+
+
+Body = Function | Plan

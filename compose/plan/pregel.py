@@ -1,0 +1,140 @@
+"""Pregel mode. A step runs its nodes, then asks their routers, then fills the next step.
+
+Deliveries are made at the end of a step, in the order the nodes were added, so nothing depends
+on which of them finished first.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from ..errors import RunError, listing
+from .model import DEFAULT_MAX_STEPS, Link, Plan
+from .scheduler import Arrival, Job, Question, Ready, Scheduler
+from .sources import END, START, Outputs, show_name
+
+
+class Pregel(Scheduler):
+    __slots__ = (
+        "fired", "held", "inbox", "jobs", "latest", "limit", "open", "plan", "questions",
+        "step", "unrouted", "visits",
+    )  # fmt: skip
+
+    def __init__(self, plan: Plan, max_steps: int | None = None) -> None:
+        self.plan = plan
+        self.limit = max_steps or plan.max_steps or (DEFAULT_MAX_STEPS if plan.looping else -1)
+        self.step = 0
+        self.open = 0  # jobs or questions of this step that have not reported
+        self.jobs: list[Job] = []
+        self.questions: list[Question] = []
+        self.inbox: dict[str, list[Arrival]] = {}
+        self.latest: dict[str, Any] = {}  # only what an `input` or a join may read
+        self.held: dict[Link, dict[str, Any]] = {}  # the joins that are half filled
+        self.visits: dict[str, int] = {}
+        self.fired: dict[Link, int] = {}
+        self.unrouted: Link | None = None
+
+    def start(self, value: Any) -> Ready:
+        self.latest[START] = value
+        for link in self.plan.start.links:
+            self.fire(link, {START: value})
+        return self.ask() if self.questions else self.advance()
+
+    def finished(self, job: Job, output: Any) -> Ready:
+        job.output = output
+        self.open -= 1
+        if self.open:
+            return ()
+        self.deliver()
+        return self.ask() if self.questions else self.advance()
+
+    def answered(self, question: Question, targets: Collection[str]) -> Ready:
+        question.targets = targets
+        self.open -= 1
+        if self.open:
+            return ()
+        questions, self.questions = self.questions, []
+        for question in questions:
+            self.follow(question)
+        return self.advance()
+
+    def deliver(self) -> None:
+        filling: dict[Link, None] | None = None
+        for job in self.jobs:
+            node = job.node
+            if node.is_read:
+                self.latest[node.name] = job.output
+            for link in node.links:
+                if len(link.source.nodes) == 1:
+                    self.fire(link, {node.name: job.output})
+                else:
+                    self.held.setdefault(link, {})[node.name] = job.output
+                    filling = filling or {}
+                    filling[link] = None
+        # Only now, so that a join sees this step's delivery and not an older one.
+        for link in filling or ():
+            if len(self.held[link]) == len(link.triggers):
+                self.fire(link, {START: self.latest[START], **self.held.pop(link)})
+
+    def fire(self, link: Link, outputs: Outputs) -> None:
+        if link.kind == "edge":
+            target = link.targets[0]
+            self.inbox.setdefault(target, []).append((link.feeds[target], outputs))
+        else:
+            visit = self.fired[link] = self.fired.get(link, 0) + 1
+            self.questions.append(Question(link, outputs, visit))
+
+    def ask(self) -> Ready:
+        self.open = len(self.questions)
+        return self.questions
+
+    def follow(self, question: Question) -> None:
+        for target in question.targets:
+            arrival = (question.link.feeds[target], question.outputs)
+            self.inbox.setdefault(target, []).append(arrival)
+        if not question.targets:
+            self.unrouted = question.link
+
+    def advance(self) -> Ready:
+        inbox, self.inbox = self.inbox, {}
+        nodes, visits, latest = self.plan.nodes, self.visits, self.latest
+        jobs = []
+        for name, arrivals in inbox.items():
+            node = nodes[name]
+            visit = visits[name] = visits.get(name, 0) + 1
+            # `latest` changes only once every job of the step has taken its input, but a
+            # streaming one reports before it does.
+            read = {n: latest[n] for n in node.input.nodes if n in latest} if node.input else latest
+            jobs.append(Job(node, arrivals, read, visit))
+        if len(jobs) > 1:
+            jobs.sort(key=_position)
+        self.jobs = jobs[:-1] if END in inbox else jobs
+        self.open = len(self.jobs)
+        if self.open:
+            if self.step == self.limit:
+                raise self.out_of_steps()
+            self.step += 1
+        return jobs
+
+    def out_of_steps(self) -> RunError:
+        again = [name for name, count in self.visits.items() if count > 1]
+        looping = [name for name in again if name in self.plan.looping]
+        names = listing(looping or [job.node.name for job in self.jobs])
+        return RunError(
+            "MAX_STEPS",
+            f"graph {self.plan.name!r} was still running {names} after {self.limit} steps; "
+            "check the loop's exit, or raise max_steps",
+        )
+
+    def why_no_output(self) -> str:
+        reasons = [
+            f"the join into {', '.join(map(show_name, link.targets))} still waits for "
+            + listing(name for name in link.triggers if name not in held)
+            for link, held in self.held.items()
+        ]
+        if self.unrouted:
+            reasons.append(f"the router after {self.unrouted.source} picked no label")
+        return "; ".join(reasons) or f"the route ended at {listing(list(self.visits)[-1:])}"
+
+
+def _position(job: Job) -> int:
+    return job.node.index

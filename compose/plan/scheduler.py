@@ -1,0 +1,60 @@
+"""The question that both modes answer: "this finished; what is ready?"
+
+A scheduler never looks inside an output, which may be a value, a stream, or a token of the
+compile-time dry run. It never calls a router either: it hands one out as a job.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from .model import Feed, Link, Node
+from .sources import Outputs
+
+Arrival = tuple[Feed, Outputs]
+
+
+class Job:
+    """Run `node` (or, for END, hand over the result). `outputs` serves its `input` and `after`."""
+
+    __slots__ = ("arrivals", "node", "output", "outputs", "visit")
+    output: Any
+
+    def __init__(self, node: Node, arrivals: list[Arrival], outputs: Outputs, visit: int) -> None:
+        self.node = node
+        self.arrivals = arrivals
+        self.outputs = outputs
+        self.visit = visit
+
+
+class Question:
+    """Ask a branch or switch which of its targets run."""
+
+    __slots__ = ("link", "outputs", "targets", "visit")
+    targets: Collection[str]
+
+    def __init__(self, link: Link, outputs: Outputs, visit: int) -> None:
+        self.link = link
+        self.outputs = outputs
+        self.visit = visit
+
+
+Ready = Sequence[Job | Question]
+
+
+class Scheduler:
+    """The order of one run of one plan."""
+
+    __slots__ = ()
+
+    def start(self, value: Any) -> Ready:
+        raise NotImplementedError
+
+    def finished(self, job: Job, output: Any) -> Ready:
+        raise NotImplementedError
+
+    def answered(self, question: Question, targets: Collection[str]) -> Ready:
+        raise NotImplementedError
+
+    def why_no_output(self) -> str:
+        """What waited, and for what, in a run that ended short of END."""
+        raise NotImplementedError

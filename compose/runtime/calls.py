@@ -1,0 +1,105 @@
+"""Calling one user's function, whatever it takes and gives."""
+
+from collections.abc import AsyncIterable, Awaitable, Iterable
+from functools import partial
+from typing import Any
+
+import anyio
+
+from ..plan.guards import guard
+from ..plan.model import Arguments, Call
+from ..plan.sources import Adapter
+from ..types import ANY, substitute
+from .context import CURRENT, Context, Turn
+from .pipe import Pipe, Stream, gathered
+from .workers import in_thread, pump_in_thread
+
+CLOSING_SECONDS = 5
+
+
+def begin(turn: Turn, call: Call, value: Any) -> Any:
+    """Bind the arguments and call."""
+    if type(value) is Arguments:
+        named: dict[str, Any] = {**value}
+    elif call.direct:
+        return call.fn(value)
+    else:
+        named = {call.value_name: value} if call.value_name else {}
+    if call.context_name:
+        named[call.context_name] = Context(turn)
+    if call.state_name:
+        named[call.state_name] = turn.state_value
+    return call.fn(*[named.pop(name) for name in call.positional if name in named], **named)
+
+
+async def run_call(turn: Turn, call: Call, value: Any, out: Pipe | None, inline: bool) -> Any:
+    """Box or join the input as `call` needs it, and its result as the caller does."""
+    if call.takes_chunks:
+        with (value if type(value) is Stream else Stream.of(value)).open() as reader:
+            return await _run(turn, call, reader, out, inline)
+    if type(value) is Stream:
+        value = await value.whole()
+    return await _run(turn, call, value, out, inline)
+
+
+async def _run(turn: Turn, call: Call, value: Any, out: Pipe | None, inline: bool) -> Any:
+    CURRENT.set(turn)
+    if call.gives_chunks:
+        produce = partial(_produce, turn, call, value, inline)
+        return await (
+            produce(out) if out else gathered(produce, Pipe(repr(turn.name), call.output))
+        )
+    if call.style == "coroutine":
+        result = await begin(turn, call, value)
+    else:
+        start = partial(begin, turn, call, value)
+        result = start() if inline else await in_thread(turn, start)
+        if call.output is ANY and isinstance(result, Awaitable):  # lambda x: model.invoke(x)
+            result = await result
+    if turn.run.check_values:
+        _verifier(turn, call)(result)
+    if out:
+        await out.send(result)
+    return result
+
+
+async def _produce(turn: Turn, call: Call, value: Any, inline: bool, out: Pipe) -> None:
+    verify = _verifier(turn, call) if turn.run.check_values else None
+    start = partial(begin, turn, call, value)
+    if call.style == "generator" and not inline:
+        await pump_in_thread(turn, start, out, verify)
+        return
+    chunks = await start() if call.style == "coroutine" else start()
+    await pump(chunks, out, verify)
+
+
+async def pump(
+    chunks: AsyncIterable[Any] | Iterable[Any], out: Pipe, check: Adapter | None
+) -> None:
+    """Write the chunks of an iterable in this task, and close it however that ends."""
+    # Entered first, so that scopes which a generator holds across `yield` nest inside it.
+    with anyio.CancelScope() as scope:
+        try:
+            if isinstance(chunks, AsyncIterable):
+                async for chunk in chunks:
+                    if out.put(check(chunk) if check else chunk):
+                        await out.room()
+            else:
+                for chunk in chunks:
+                    await out.send(check(chunk) if check else chunk)
+        except BaseException:
+            scope.shield = True
+            scope.deadline = anyio.current_time() + CLOSING_SECONDS
+            try:
+                if hasattr(chunks, "aclose"):
+                    await chunks.aclose()
+                elif hasattr(chunks, "throw"):
+                    getattr(chunks, "close", bool)()
+            finally:
+                scope.shield = False
+            raise
+
+
+def _verifier(turn: Turn, call: Call) -> Adapter:
+    declared = substitute(call.output, {})
+    return guard(declared, repr(turn.name), "it declares", chunks=call.gives_chunks)

@@ -1,0 +1,222 @@
+"""A turn is one go of one node. `Context` is the user's view of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, overload
+
+import anyio
+from typing_extensions import TypeVar
+
+from ..errors import EdgewiseError, Path, RunError, show_path
+from ..events import Emitted, Event, Hook
+from ..plan.model import Plan
+from .loops import Loop
+from .pipe import Pipe
+
+S_co = TypeVar("S_co", covariant=True, default=Any)
+T = TypeVar("T")
+D = TypeVar("D")
+_REQUIRED: Any = object()
+
+
+@dataclass(slots=True)
+class Run:
+    """What a call hands down to every turn below it."""
+
+    options: tuple[tuple[Path, object], ...] = ()  # widest first
+    hooks: tuple[Hook, ...] = ()
+    check_values: bool = False
+    eager: bool = False  # components stream, whoever reads them
+    pace: Pipe | None = None
+    thread_id: str | None = None
+    nesting: int = 0  # of calls made inside nodes
+    seed: bytes = field(default_factory=lambda: os.urandom(16))
+    detached: dict[Pipe, Loop] = field(default_factory=dict)  # streams opened inside nodes
+
+
+class State:
+    """A graph's state, and the lock that keeps its handlers from overlapping."""
+
+    __slots__ = ("_lock", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._lock: anyio.Lock | None = None
+
+    @classmethod
+    def fresh(cls, plan: Plan) -> State | None:
+        return cls(plan.state_factory()) if plan.state_factory else None
+
+    @property
+    def lock(self) -> anyio.Lock:
+        if self._lock is None:
+            self._lock = anyio.Lock(fast_acquire=True)
+        return self._lock
+
+
+class Turn:
+    """Only the root has neither parent nor name."""
+
+    __slots__ = (
+        "abandoned", "attempt", "calls", "name", "over", "parent", "run", "state", "visit",
+    )  # fmt: skip
+
+    def __init__(
+        self, run: Run, parent: Turn | None, name: str, visit: int, state: State | None
+    ) -> None:
+        self.run = run
+        self.parent = parent
+        self.name = name
+        self.visit = visit
+        self.state = state
+        self.attempt = 1
+        self.over = self.abandoned = False
+        self.calls: dict[str, int] | None = None
+
+    def lineage(self) -> list[Turn]:
+        turns, turn = [], self
+        while turn.parent:
+            turns.append(turn)
+            turn = turn.parent
+        return turns[::-1]
+
+    @property
+    def path(self) -> Path:
+        return tuple(turn.name for turn in self.lineage())
+
+    @property
+    def state_value(self) -> Any:
+        return self.state.value if self.state else None
+
+    def next_call(self, name: str) -> int:
+        """How often this turn has now called something of that name."""
+        self.calls = self.calls or {}
+        self.calls[name] = self.calls.get(name, 0) + 1
+        return self.calls[name]
+
+    def tell(self, event: Event) -> None:
+        for hook in self.run.hooks:
+            try:
+                hook(event)
+            except Exception:
+                import logging
+
+                logging.getLogger("edgewise").exception("hook %r raised on %r", hook, event)
+
+    def check_alive(self) -> None:
+        if self.abandoned:
+            raise EdgewiseError(
+                f"node {show_path(self.path)} was cancelled or timed out, so its thread must stop"
+            )
+
+    def blame(self, error: BaseException, role: str = "node") -> None:
+        """Note on `error` that it arose here, unless it arose further down."""
+        path = self.path
+        notes = getattr(error, "__notes__", ())
+        if not path and role == "node":
+            return
+        if any(type(note) is _Place and note.path[: len(path)] == path for note in notes):
+            return
+        if isinstance(error, RunError):
+            error.path = path
+        note = _Place(f"in {role} {show_path(path)}".strip())
+        note.path = path
+        with suppress(AttributeError):  # a frozen dataclass takes no notes
+            error.add_note(note)
+
+
+class _Place(str):
+    path: Path
+
+
+CURRENT: ContextVar[Turn | None] = ContextVar("edgewise.turn", default=None)
+
+
+class Context(Generic[S_co]):
+    """What a node can know of its run. A parameter annotated `Context` or `Context[S]` gets it.
+
+    It works from worker threads too. Once a thread's node is cancelled, every use of it raises.
+    """
+
+    __slots__ = ("_held",)
+
+    def __init__(self, turn: Turn) -> None:
+        self._held = turn
+
+    @property
+    def _turn(self) -> Turn:
+        self._held.check_alive()
+        return self._held
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """The names from the root graph down to this node."""
+        return self._turn.path
+
+    @property
+    def state(self) -> S_co:
+        """The graph's state, to read. Handlers are the place to write it."""
+        state = self._turn.state
+        if state is None:
+            problem = "ctx.state is read in a graph without state; declare it as Graph[I, O, S]"
+            raise RunError("STATE_MISMATCH", problem)
+        value: S_co = state.value
+        return value
+
+    @property
+    def thread_id(self) -> str | None:
+        """The id under which this run is known, if it has one."""
+        return self._turn.run.thread_id
+
+    @property
+    def visit(self) -> int:
+        """1 on the node's first turn in this run of its graph, 2 on the next lap, and so on."""
+        return self._turn.visit
+
+    @property
+    def attempt(self) -> int:
+        """1 on the first try of this visit, 2 on the first retry, and so on."""
+        return self._turn.attempt
+
+    @property
+    def key(self) -> str:
+        """An idempotency key: unique to this visit, and the same whenever it is run again."""
+        from hashlib import blake2b
+
+        address = ascii([(turn.name, turn.visit) for turn in self._turn.lineage()])
+        return blake2b(address.encode(), key=self._turn.run.seed, digest_size=16).hexdigest()
+
+    def emit(self, value: object) -> None:
+        """Send `value` to the run's listeners as an `Emitted` event."""
+        turn = self._turn
+        if turn.run.hooks:
+            turn.tell(Emitted(turn.path, value))
+
+    def options(self, cls: Callable[..., T]) -> list[T]:
+        """Every option of class `cls` that is aimed at this node, widest first."""
+        path = self.path
+        kind: Any = cls  # typed as a callable, so that an abstract class is welcome
+        return [
+            option
+            for aim, option in self._turn.run.options
+            if isinstance(option, kind) and path[: len(aim)] == aim
+        ]
+
+    @overload
+    def option(self, cls: Callable[..., T]) -> T: ...
+    @overload
+    def option(self, cls: Callable[..., T], default: D) -> T | D: ...
+    def option(self, cls: Callable[..., T], default: Any = _REQUIRED) -> Any:
+        """The most closely aimed option of class `cls`. Raises if there is none and no default."""
+        if found := self.options(cls):
+            return found[-1]
+        if default is _REQUIRED:
+            name = cls.__name__
+            problem = f"this run has no {name}; pass one in options=[...], or give a default="
+            raise RunError("BAD_OPTION", problem)
+        return default

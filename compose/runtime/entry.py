@@ -1,0 +1,181 @@
+"""One call of a `Runnable`: its options, its root turn, and its way in and out."""
+
+from collections.abc import AsyncIterable, Collection, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypedDict
+
+from ..control import Aimed, as_path
+from ..errors import Path, RunError, show_path, suggest
+from ..events import Event, Hook, NodeFinished
+from ..plan.model import Node, Plan
+from ..plan.sources import END, START, Adapted
+from ..types import checker, explain
+from .calls import pump
+from .context import CURRENT, Run, State, Turn
+from .inputs import give
+from .loops import Loop
+from .output import Output, close_detached
+from .pipe import Pipe, Producer, Stream, piped
+from .turn import is_wanted, take_turn
+from .workers import pump_in_thread
+
+MAX_NESTED_CALLS = 200
+
+
+class CallOptions(TypedDict, total=False):
+    """What every call of a `Runnable` takes."""
+
+    options: Iterable[object]
+    hooks: Iterable[Hook]
+    state: object
+    max_steps: int | None
+    thread_id: str | None
+
+
+class Entry:
+    __slots__ = ("node", "turn")
+
+    def __init__(
+        self,
+        node: Node,
+        *,
+        options: Iterable[object] = (),
+        hooks: Iterable[Hook] = (),
+        state: object = None,
+        max_steps: int | None = None,
+        thread_id: str | None = None,
+    ) -> None:
+        self.node = node if max_steps is None else _limited(node, max_steps)
+        parent = CURRENT.get() if thread_id is None else None
+        if parent:
+            parent.check_alive()
+        if parent and not parent.over:  # if it is, this is a task that the node left behind
+            if parent.run.nesting >= MAX_NESTED_CALLS:
+                problem = f"calls inside nodes may nest {MAX_NESTED_CALLS} deep; use a loop"
+                raise RunError("MAX_STEPS", problem)
+            run = replace(parent.run, nesting=parent.run.nesting + 1)
+            self.turn = Turn(run, parent, node.name, parent.next_call(node.name), None)
+        else:
+            run = Run(thread_id=thread_id)
+            self.turn = Turn(run, None, node.name, 1, None)
+        self.turn.state = _state(node, state)
+        if options:
+            aimed = [*run.options, *self._aimed(options)]
+            run.options = tuple(sorted(aimed, key=lambda pair: len(pair[0])))
+        if hooks:
+            run.hooks += (hooks,) if callable(hooks) else tuple(hooks)
+
+    def _aimed(self, options: Iterable[object]) -> Iterator[tuple[Path, object]]:
+        if not isinstance(options, list | tuple | Iterator):
+            raise RunError("BAD_OPTION", f"options takes a list: options=[{options!r:.60}]")
+        here = self.turn.path
+        for option in options:
+            if isinstance(option, Aimed):
+                _find(self.node, option.path)
+                yield from (((*here, *option.path), each) for each in option.options)
+            else:
+                yield here, option
+
+    async def from_value(self, value: Any, out: Pipe | None) -> Any:
+        node, turn = self.node, self.turn
+        assert node.reading
+        want = is_wanted(turn, node, out is not None)
+        outer = CURRENT.get()
+        try:
+            consume = partial(take_turn, turn, node, want, out)
+            if type(value) is Stream:
+                if node.takes_chunks(want) and node.intake.how == "whole":
+                    return await consume(value)  # its chunks were checked on their way in
+                return await give(node.reading, {START: value}, False, consume, out)
+            return await consume(node.reading.get({START: value}))
+        except Exception as error:
+            turn.blame(error)
+            raise
+        finally:
+            CURRENT.set(outer)
+            if turn.run.detached and not turn.parent:
+                await close_detached(turn.run)
+
+    async def from_chunks(self, chunks: Any, out: Pipe | None) -> Any:
+        if not isinstance(chunks, AsyncIterable | Iterable):
+            problem = f"the chunks are a {type(chunks).__name__}, which cannot be iterated"
+            raise RunError("TYPE_MISMATCH", f"{problem}; for one value, use invoke or stream")
+        assert self.node.reading
+        source = self.node.reading.source
+        check = source.adapt_chunk if isinstance(source, Adapted) else None
+
+        async def produce(pipe: Pipe) -> None:
+            if isinstance(chunks, AsyncIterable | Collection):
+                await pump(chunks, pipe, check)
+            else:  # it may block
+                await pump_in_thread(None, lambda: chunks, pipe, check)
+
+        pipe = Pipe("the input", self.node.intake.type)
+        return await piped(produce, pipe, lambda stream: self.from_value(stream, out), out)
+
+    def output(self, produce: Producer) -> Output[Any]:
+        make_pipe = partial(Pipe, repr(self.node.name), self.node.output)
+        return Output(produce, make_pipe, self.turn.run if self.turn.parent else None)
+
+    def events(self, value: Any, only: Iterable[object]) -> Output[Event]:
+        kept = [
+            as_path(where) for where in (only if isinstance(only, list | tuple | set) else [only])
+        ]
+        for path in kept:
+            _find(self.node, path)
+        depth = len(self.turn.path)
+
+        async def produce(events: Pipe) -> None:
+            loop = Loop()
+
+            def listen(event: Event) -> None:
+                if depth:
+                    event = replace(event, path=event.path[depth:])
+                last = not event.path and type(event) is NodeFinished
+                if not kept or last or any(event.path[: len(path)] == path for path in kept):
+                    events.put(event) if loop.is_here() else loop.call_soon(events.put, event)
+
+            run = self.turn.run
+            run.hooks, run.eager, run.pace = (*run.hooks, listen), True, events
+            if not self.node.gives_chunks(False, True):
+                await self.from_value(value, None)
+                return
+            unread = Pipe(repr(self.node.name), self.node.output)
+            unread.hurry()
+            await unread.fill(partial(self.from_value, value))
+
+        return self.output(produce)
+
+
+def _limited(node: Node, max_steps: int) -> Node:
+    if not isinstance(node.body, Plan) or node.body.mode == "dag":
+        raise RunError("BAD_OPTION", "max_steps is for graphs in Pregel mode; this has no steps")
+    if type(max_steps) is not int or max_steps < 1:
+        raise RunError("BAD_OPTION", f"max_steps is {max_steps!r}; give a whole number from 1 up")
+    return replace(node, max_steps=max_steps)
+
+
+def _state(node: Node, given: object) -> State | None:
+    plan = node.body
+    if not isinstance(plan, Plan):
+        return None if given is None else State(given)
+    if given is None:
+        return State.fresh(plan)
+    if plan.state is None:
+        raise RunError("STATE_MISMATCH", f"state= is given, but graph {plan.name!r} has no state")
+    if not checker(plan.state)(given):
+        problem = f"state= is {explain(given, plan.state)}, but graph {plan.name!r} has"
+        raise RunError("STATE_MISMATCH", f"{problem} the state {plan.state}")
+    return State(given)
+
+
+def _find(node: Node, path: Path) -> None:
+    for depth, name in enumerate(path):
+        nodes = node.body.nodes if isinstance(node.body, Plan) else {}
+        known = [other for other in nodes if other not in (START, END)]
+        if name not in known:
+            where = show_path(path[:depth]) or "the graph"
+            problem = f"{where} has no node {name!r}; {suggest(name, known)}"
+            raise RunError("UNKNOWN_NODE", problem, path)
+        node = nodes[name]

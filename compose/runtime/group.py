@@ -1,0 +1,97 @@
+"""Tasks that fail as one, with the first real exception and never an `ExceptionGroup`."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import anyio
+import anyio.lowlevel
+
+T = TypeVar("T")
+
+# How long chunks that were made before a failure have to reach the caller.
+GRACE_SECONDS = 0.5
+
+
+class Halted(BaseException):
+    """A turn cannot go on, since the stream that it reads broke off. That is not its own fault."""
+
+
+def is_only(error: BaseException, kind: type[BaseException]) -> bool:
+    """Whether `error` is a `kind`, or a group of them out of a node's own task group."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(kind)[1] is None
+    return isinstance(error, kind)
+
+
+def is_cancel(error: BaseException) -> bool:
+    return is_only(error, anyio.get_cancelled_exc_class())
+
+
+class Group:
+    __slots__ = ("error", "tasks")
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self.tasks = anyio.create_task_group()
+
+    async def __aenter__(self) -> Self:
+        await self.tasks.__aenter__()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is not None and not is_cancel(error):
+            self.fail(error)
+            kind = error = traceback = None
+        ours = await self.tasks.__aexit__(kind, error, traceback)
+        if self.error is not None and (error is None or ours):
+            cause = self.error.__context__
+            try:
+                raise self.error
+            finally:
+                self.error.__context__ = cause  # not the cancellation that it brought about
+
+    def start(self, fn: Callable[..., Awaitable[object]], *args: Any) -> None:
+        self.tasks.start_soon(self._guarded, fn, args, name="edgewise")
+
+    async def _guarded(self, fn: Callable[..., Awaitable[object]], args: tuple[Any, ...]) -> None:
+        try:
+            await fn(*args)
+        except BaseException as error:
+            if is_cancel(error):
+                raise
+            self.fail(error)
+
+    def fail(self, error: BaseException, *, gently: bool = False) -> None:
+        """Cancel every task: at once, or `gently`, after the chunks in flight have had a moment."""
+        first = self.error is None
+        if self.error is None or is_only(self.error, Halted):
+            self.error = error
+        if not gently:
+            self.tasks.cancel_scope.cancel()
+        elif first:
+            self.tasks.cancel_scope.deadline = anyio.current_time() + GRACE_SECONDS
+
+
+async def map_limited(fn: Callable[[int], Awaitable[T]], count: int, limit: int) -> Sequence[T]:
+    """`fn(0)` to `fn(count - 1)` in order, on at most `limit` tasks."""
+    results: list[Any] = [None] * count
+    indexes = iter(range(count))
+
+    async def work() -> None:
+        for index in indexes:
+            if group.error is not None:
+                return
+            results[index] = await fn(index)
+            if index % 32 == 31:
+                await anyio.lowlevel.checkpoint()
+
+    async with Group() as group:
+        for _ in range(min(limit, count)):
+            group.start(work)
+    return results

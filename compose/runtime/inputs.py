@@ -1,0 +1,183 @@
+"""From what the scheduler delivered to what a node takes: one value, or one stream."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from ..errors import RunError
+from ..plan.model import Feed, Node
+from ..plan.scheduler import Arrival, Job
+from ..plan.sources import (
+    AbsentKey,
+    Adapted,
+    Fields,
+    FirstOf,
+    Outputs,
+    Ref,
+    Source,
+    flowing,
+    show_name,
+)
+from .group import Group
+from .pipe import Consumer, Pipe, Stream, join, piped
+
+Sender = Callable[[Any], Awaitable[None]]
+
+
+def value_for(job: Job) -> Any:
+    """A job's input, when no stream is about."""
+    node = job.node
+    if node.reading:
+        return node.reading.get(job.outputs)
+    feed, outputs = job.arrivals[0]
+    if len(job.arrivals) == 1 or not feed.carries:
+        return feed.get(outputs)
+    return _merge(node, job.arrivals)
+
+
+def has_chunks(job: Job) -> bool:
+    feed, outputs = _main(job)
+    return _in_pieces(feed.source, outputs)
+
+
+async def supply(job: Job, chunks: bool, consume: Consumer, out: Pipe | None) -> Any:
+    """Hand a job's input to `consume`, as a stream if it takes `chunks` and they can flow."""
+    node = job.node
+    read = node.input.nodes if node.input and node.inputs else ()
+    for feed, outputs in job.arrivals:
+        if not feed.carries:
+            await _wait_for((name for name in feed.written.nodes if name not in read), outputs)
+    await _wait_for(node.after, job.outputs)
+    feed, outputs = _main(job)
+    if len(job.arrivals) > 1 and feed.carries and not node.reading:
+        wholes = [(f, await _wholes(f.written, o)) for f, o in job.arrivals]
+        return await consume(_merge(node, wholes))
+    return await give(feed, outputs, chunks, consume, out)
+
+
+async def give(
+    feed: Feed, outputs: Outputs, chunks: bool, consume: Consumer, out: Pipe | None
+) -> Any:
+    if not feed.carries:
+        return await consume(None)
+    source = _chosen(feed.source, outputs)
+    if chunks and type(source) is Ref:
+        return await consume(source.value(outputs))
+    if chunks and _in_pieces(source, outputs):
+        pipe = Pipe(str(source), feed.type)
+        return await piped(lambda _: _pour(source, outputs, pipe.send), pipe, consume, out)
+    return await consume(source.value(await _wholes(source, outputs)))
+
+
+def _main(job: Job) -> Arrival:
+    return (job.node.reading, job.outputs) if job.node.reading else job.arrivals[0]
+
+
+def _chosen(source: Source, outputs: Outputs) -> Source:
+    while isinstance(source, FirstOf):
+        source = source.choose(outputs) or source.items[0]
+    return source
+
+
+def _is_dict_join(source: Source) -> bool:
+    return isinstance(source, Fields) and not source.make
+
+
+def _in_pieces(source: Source, outputs: Outputs) -> bool:
+    return _is_dict_join(source) or bool(_streams(flowing(source), outputs))
+
+
+def _streams(names: Iterable[str], outputs: Outputs) -> dict[str, Stream]:
+    return {name: outputs[name] for name in names if type(outputs.get(name)) is Stream}
+
+
+async def _wait_for(names: Iterable[str], outputs: Outputs) -> None:
+    streams = list(_streams(names, outputs).values())
+    if streams:
+        async with Group() as group:
+            for stream in streams:
+                group.start(stream.drain)
+
+
+async def _wholes(source: Source, outputs: Outputs) -> Outputs:
+    streams = _streams(source.nodes, outputs)
+    if not streams:
+        return outputs
+    for stream in streams.values():
+        stream.pipe.hurry()  # all of them, so that none waits its turn
+    wholes = {name: outputs[name] for name in source.nodes if name in outputs}
+    for name, stream in streams.items():
+        wholes[name] = await stream.whole()
+    return wholes
+
+
+async def _pour(source: Source, outputs: Outputs, send: Sender, *, keyed: bool = False) -> None:
+    source = _chosen(source, outputs)
+    if not _in_pieces(source, outputs):
+        await send(source.value(await _wholes(source, outputs)))
+    elif isinstance(source, Fields):
+        await _pour_fields(source, outputs, send)
+    elif isinstance(source, Adapted) and (adapt := source.adapt_chunk):
+        await _pour(source.base, outputs, lambda chunk: send(adapt(chunk)), keyed=keyed)
+    else:
+        with source.value(outputs).open() as reader:
+            async for chunk in reader:
+                await send(chunk)
+            if keyed and not reader.count:
+                await send(join([], reader.pipe.giver, reader.pipe.type))
+
+
+async def _pour_fields(source: Fields, outputs: Outputs, send: Sender) -> None:
+    """Send `{key: chunk}` pieces: first the values at hand, then the streams as they come."""
+    sent = False
+
+    async def send_under(key: str, chunk: Any) -> None:
+        nonlocal sent
+        sent = True
+        await send({key: chunk})
+
+    async def pour_field(key: str) -> None:
+        try:
+            await _pour(source.items[key], outputs, partial(send_under, key), keyed=True)
+        except AbsentKey:
+            if key not in source.defaulted:
+                raise
+
+    keys = [k for k, item in source.items.items() if k in source.required or item.present(outputs)]
+    later = [key for key in keys if _streams(source.items[key].nodes, outputs)]
+    for key in keys:
+        if key not in later:
+            await pour_field(key)
+    async with Group() as group:
+        for key in later:
+            group.start(pour_field, key)
+    if not sent:
+        await send({})
+
+
+def _merge(node: Node, arrivals: list[Arrival]) -> Any:
+    """Mappings with distinct keys become one, in the order their edges were added."""
+    merged: dict[Any, Any] = {}
+    givers: dict[Any, Source] = {}
+    for feed, outputs in sorted(arrivals, key=_position):
+        value = feed.written.value(outputs)
+        if not isinstance(value, Mapping):
+            raise _conflict(node, arrivals, f"{feed.written} gave no mapping")
+        for key in value:
+            if key in merged:
+                raise _conflict(node, arrivals, f"{givers[key]} and {feed.written} gave {key!r}")
+            merged[key], givers[key] = value[key], feed.written
+    return node.merged(merged) if node.merged else merged
+
+
+def _conflict(node: Node, arrivals: list[Arrival], reason: str) -> RunError:
+    sources = ", ".join(str(feed.written) for feed, _ in arrivals)
+    name = show_name(node.name)
+    return RunError(
+        "FAN_IN_CONFLICT",
+        f"{sources} reached {name} together, and {reason}; use add_edge([{sources}], {name})",
+    )
+
+
+def _position(arrival: Arrival) -> int:
+    return arrival[0].link.position if arrival[0].link else 0

@@ -1,0 +1,314 @@
+"""Chunks on their way from one producer to its readers.
+
+A `Pipe` is the writing end, a linked list of `[chunk, next]` cells. A `Stream` is what the
+scheduler delivers: the right to open a number of `Reader`s at the first cell. Cells that nobody
+can reach any more are freed, so a lone reader takes constant memory. The producer keeps within
+`WINDOW` chunks of its fastest reader, so a fan-out cannot deadlock, and it is cancelled when no
+reader is left or can still come.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Self
+
+import anyio
+import anyio.lowlevel
+
+from ..errors import RunError
+from ..types import ANY, ConcatError, Type, concat, empty
+from .group import Group, Halted, is_cancel
+
+WINDOW = 32
+Cell = list[Any]
+Producer = Callable[["Pipe"], Awaitable[object]]
+Consumer = Callable[[Any], Awaitable[Any]]
+
+
+class Pipe:
+    __slots__ = (
+        "closed", "ended", "ending", "error", "giver", "holders", "hurried", "joined", "more",
+        "pace", "scope", "sink", "tail", "taken", "tap", "type", "writers", "written",
+    )  # fmt: skip
+
+    def __init__(self, giver: str, chunk_type: Type = ANY) -> None:
+        self.giver = giver
+        self.type = chunk_type
+        self.tail: Cell = [None, None]
+        self.written = 0
+        self.taken = 0  # by the fastest reader
+        self.holders = 0
+        self.hurried = False  # someone waits for the whole, so there is no back-pressure
+        self.closed = False  # by its readers
+        self.ended = False
+        self.error: BaseException | None = None
+        self.joined: list[Any] | None = None
+        self.scope = anyio.CancelScope()
+        self.more: anyio.Event | None = None
+        self.ending: anyio.Event | None = None
+        self.writers: list[anyio.Event] = []
+        self.sink: Pipe | None = None  # an outer graph's pipe, which gets each chunk too
+        self.tap: Callable[[Any], None] | None = None
+        self.pace: Pipe | None = None  # the run's events, which may hold the producer back
+
+    def put(self, chunk: Any) -> bool:
+        """Write a chunk. True if the producer should now await `room()`."""
+        cell = [chunk, None]
+        self.tail[1] = cell
+        self.tail = cell
+        self.written += 1
+        if self.tap:
+            self.tap(chunk)
+        if self.more:
+            self.more.set()
+            self.more = None
+        if self.sink:
+            self.sink.put(chunk)
+        if self.written % WINDOW == 0:
+            return True
+        return self.written - self.taken >= WINDOW and self.is_full()
+
+    def is_full(self) -> bool:
+        if self.hurried or self.written - self.taken < WINDOW:
+            return False
+        return self.sink is None or self.sink.is_full()
+
+    async def room(self) -> None:
+        """Wait until a reader has caught up. Always lets other tasks run."""
+        if self.pace and self.pace.is_full():
+            await self.pace.room()
+        if not self.is_full():
+            await anyio.lowlevel.checkpoint()
+        while self.is_full():
+            chain = [self]
+            while chain[-1].sink:
+                chain.append(chain[-1].sink)
+            event = anyio.Event()
+            for pipe in chain:
+                pipe.writers.append(event)
+            try:
+                await event.wait()
+            finally:
+                for pipe in chain:
+                    pipe.writers.remove(event)
+
+    async def send(self, chunk: Any) -> None:
+        if self.put(chunk):
+            await self.room()
+
+    async def fill(self, produce: Producer) -> None:
+        """Run the producer, until it ends or the pipe is closed."""
+        try:
+            with self.scope:
+                await produce(self)
+            if self.closed:
+                self.error = Halted()
+        except BaseException as error:
+            self.error = error
+            raise
+        finally:
+            self.end()
+
+    def end(self) -> None:
+        self.ended = True
+        for event in self.more, self.ending:
+            if event:
+                event.set()
+
+    async def wait_for_end(self) -> None:
+        if not self.ended:
+            self.ending = self.ending or anyio.Event()
+            await self.ending.wait()
+
+    def wake_writers(self) -> None:
+        for event in self.writers:
+            event.set()
+
+    def hurry(self) -> None:
+        self.hurried = True
+        self.wake_writers()
+
+    def let_go(self) -> None:
+        self.holders -= 1
+        if not self.holders:
+            self.close()
+
+    def close(self) -> None:
+        if not self.ended:
+            self.closed = True
+            self.scope.cancel()
+
+    def stream(self, claims: float = 1) -> Stream:
+        return Stream(self, self.tail, claims)
+
+
+class Stream:
+    __slots__ = ("claims", "head", "pipe")
+
+    def __init__(self, pipe: Pipe, head: Cell | None, claims: float) -> None:
+        self.pipe = pipe
+        self.claims = claims
+        self.head = head if claims else None
+        pipe.holders += bool(claims)
+
+    @classmethod
+    def of(cls, *chunks: Any) -> Stream:
+        pipe = Pipe("the input")
+        stream = pipe.stream()
+        for chunk in chunks:
+            pipe.put(chunk)
+        pipe.end()
+        return stream
+
+    def open(self) -> Reader:
+        assert self.head, "a stream was opened more often than the plan said"
+        reader = Reader(self.pipe, self.head)
+        self._spend()
+        return reader
+
+    def split(self, claims: float) -> Stream:
+        """Trade one claim for a stream of its own, which the taker must `release`."""
+        stream = Stream(self.pipe, self.head, claims)
+        self._spend()
+        return stream
+
+    def _spend(self) -> None:
+        self.claims -= 1
+        if not self.claims:
+            self.release()
+
+    def release(self) -> None:
+        if self.head:
+            self.head = None
+            self.pipe.let_go()
+
+    async def whole(self) -> Any:
+        """The chunks joined: the same object for every reader."""
+        pipe = self.pipe
+        with self.open() as reader:
+            pipe.hurry()
+            await reader.wait_for_end()
+            if pipe.joined is None:
+                pipe.joined = [join(reader.at_hand(), pipe.giver, pipe.type)]
+        return pipe.joined[0]
+
+    async def drain(self) -> None:
+        with self.open() as reader:
+            async for _ in reader:
+                pass
+
+    async def pour(self, out: Pipe) -> None:
+        """Pass the chunks on. The producer writes straight through, so depth adds no buffer."""
+        pipe = self.pipe
+        with self.open() as reader:
+            if pipe.sink:
+                async for chunk in reader:
+                    await out.send(chunk)
+                return
+            for chunk in reader.at_hand(mark=False):
+                out.put(chunk)
+            reader.cell = [None, None]  # holds the pipe open, and none of its chunks
+            pipe.sink = out
+            pipe.wake_writers()
+            try:
+                await reader.wait_for_end()
+            finally:
+                pipe.sink = None
+
+
+class Reader:
+    __slots__ = ("cell", "count", "is_open", "pipe")
+
+    def __init__(self, pipe: Pipe, cell: Cell) -> None:
+        self.pipe = pipe
+        self.cell = cell
+        self.count = 0
+        self.is_open = True
+        pipe.holders += 1
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        pipe = self.pipe
+        while (cell := self.cell[1]) is None:
+            if pipe.ended:
+                raise Halted if pipe.error else StopAsyncIteration
+            pipe.more = pipe.more or anyio.Event()
+            await pipe.more.wait()
+        self.cell = cell
+        self.count = count = self.count + 1
+        if count > pipe.taken:
+            pipe.taken = count
+            if pipe.writers and pipe.written - count <= WINDOW // 2:
+                pipe.wake_writers()
+        return cell[0]
+
+    def at_hand(self, limit: float = float("inf"), *, mark: bool = True) -> list[Any]:
+        """Take the chunks that need no waiting."""
+        chunks: list[Any] = []
+        while self.cell[1] and len(chunks) < limit:
+            self.cell = self.cell[1]
+            chunks.append(self.cell[0])
+        self.count += len(chunks)
+        if mark and self.count > self.pipe.taken:
+            self.pipe.taken = self.count
+            self.pipe.wake_writers()
+        return chunks
+
+    async def wait_for_end(self) -> None:
+        await self.pipe.wait_for_end()
+        if self.pipe.error:
+            raise Halted
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.pipe.let_go()
+
+    async def aclose(self) -> None:
+        self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def join(chunks: list[Any], giver: str, chunk_type: Type) -> Any:
+    try:
+        return concat(chunks) if chunks else empty(chunk_type)
+    except ConcatError as error:
+        raise RunError("NO_CONCAT", f"the chunks of {giver} are needed whole: {error}") from None
+
+
+async def gathered(produce: Producer, pipe: Pipe) -> Any:
+    """Run a producer in this task, and join its chunks."""
+    stream = pipe.stream()
+    pipe.hurry()
+    await pipe.fill(produce)
+    return await stream.whole()
+
+
+async def piped(
+    produce: Producer, pipe: Pipe, consume: Consumer, out: Pipe | None, claims: float = 1
+) -> Any:
+    """Run a producer in a task of its own, while this one consumes its stream and fills `out`."""
+
+    async def fill() -> None:
+        try:
+            await pipe.fill(produce)
+        except BaseException as error:
+            if is_cancel(error):
+                raise
+            if out:
+                out.hurry()
+            group.fail(error, gently=out is not None)
+
+    stream = pipe.stream(claims)
+    async with Group() as group:
+        group.start(fill)
+        result = await consume(stream)
+        pipe.close()
+    return result

@@ -1,0 +1,133 @@
+"""One turn of one node: its events, its handlers, and its body between them."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from ..events import Chunk, NodeFailed, NodeFinished, NodeStarted
+from ..plan.model import Arguments, Call, Feed, Function, Node
+from ..types import ConcatError, can_concat, concat, empty
+from .calls import run_call
+from .context import Turn
+from .inputs import give
+from .pipe import Consumer, Pipe, Stream, gathered, piped
+
+
+def is_wanted(turn: Turn, node: Node, asked: bool) -> bool:
+    """Whether a node should give chunks if it can."""
+    return asked or (turn.run.eager and can_concat(node.output))
+
+
+async def take_turn(turn: Turn, node: Node, want: bool, out: Pipe | None, value: Any) -> Any:
+    if node.hooks or node.check_values:
+        run = turn.run
+        checking = run.check_values or node.check_values
+        turn.run = replace(run, hooks=(*node.hooks, *run.hooks), check_values=checking)
+    try:
+        if not turn.run.hooks:
+            return await _handled(turn, node, want, value, out)
+        watched = partial(_watched, turn, node, want, value)
+        if out is None and node.gives_chunks(type(value) is Stream, want):
+            return await gathered(watched, Pipe(repr(node.name), node.output))
+        return await watched(out)
+    finally:
+        turn.over = True
+
+
+async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
+    path, pace, chunks = turn.path, turn.run.pace, []
+
+    def report(chunk: Any) -> None:
+        chunks.append(chunk)
+        turn.tell(Chunk(path, chunk))
+
+    def finish(result: Any) -> None:
+        output = _summary(chunks, node) if out else result
+        turn.tell(NodeFinished(path, output, turn.state_value, perf_counter() - began))
+
+    if pace and pace.is_full():
+        await pace.room()
+    if out:
+        out.tap, out.pace = report, pace
+    shown = None if type(value) is Stream else dict(value) if type(value) is Arguments else value
+    turn.tell(NodeStarted(path, shown, turn.state_value))
+    began = perf_counter()
+    try:
+        result = await _handled(turn, node, want, value, out)
+    except Exception as error:
+        turn.tell(NodeFailed(path, error))
+        raise
+    except BaseException:
+        if out and out.closed:  # its readers had all they wanted
+            finish(None)
+        raise
+    finish(result)
+    return result
+
+
+def _summary(chunks: list[Any], node: Node) -> Any:
+    try:
+        return concat(chunks) if chunks else empty(node.output)
+    except ConcatError:
+        return chunks
+
+
+async def _handled(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
+    pre, post, body_wanted = node.pre, node.post, node.body_wanted(want)
+
+    async def from_body(value: Any) -> Any:
+        body = partial(_run_body, turn, node, body_wanted, value)
+        if not post:
+            return await body(out)
+        flows = post.takes_chunks and node.body.gives_chunks(type(value) is Stream, body_wanted)
+        after = partial(_run_handler, turn, post, out=out)
+        return await _then(node, body, flows, node.into_post, post.takes_chunks, after, out)
+
+    if not pre:
+        return await from_body(value)
+    chunks = node.body.takes_chunks(body_wanted)
+    before = partial(_run_handler, turn, pre, value)
+    flows = pre.gives_chunks and chunks
+    return await _then(node, before, flows, node.into_body, chunks, from_body, out)
+
+
+async def _then(
+    node: Node,
+    first: Callable[[Pipe | None], Awaitable[Any]],
+    flows: bool,
+    feed: Feed | None,
+    chunks: bool,
+    second: Consumer,
+    out: Pipe | None,
+) -> Any:
+    """Run two stages of a turn: side by side if chunks flow between them, else in order."""
+    assert feed
+
+    async def hand_over(value: Any) -> Any:
+        return await give(feed, {node.name: value}, chunks, second, out)
+
+    if flows:
+        return await piped(first, Pipe(repr(node.name), feed.type), hand_over, out)
+    return await hand_over(await first(None))
+
+
+async def _run_handler(turn: Turn, call: Call, value: Any, out: Pipe | None) -> Any:
+    if call.takes_chunks or call.gives_chunks or not turn.state:
+        return await run_call(turn, call, value, out, True)
+    async with turn.state.lock:
+        result = await run_call(turn, call, value, None, True)
+    if out:
+        await out.send(result)
+    return result
+
+
+async def _run_body(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
+    body = node.body
+    if isinstance(body, Function):
+        call = body.calls[type(value) is Stream][want]
+        return await run_call(turn, call, value, out, node.inline)
+    from .driver import Driver  # a graph's turn is made of turns
+
+    return await Driver(turn, node, body, want, out).drive(value)

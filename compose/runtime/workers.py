@@ -1,0 +1,92 @@
+"""Blocking code, run in worker threads."""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import anyio
+import anyio.to_thread
+
+from ..plan.sources import Adapter
+from .context import Turn
+from .group import is_cancel
+from .loops import Loop
+from .pipe import Pipe, Stream, piped
+
+T = TypeVar("T")
+
+AHEAD = 14  # chunks that a thread may hold beside those in its pipe
+CLEAN_UP_SECONDS = 0.1
+
+
+class Worker:
+    """Lets blocking calls made inside a thread find its run's loop, and be cancelled with it."""
+
+    __slots__ = ("loop", "scopes")
+
+    def __init__(self) -> None:
+        self.loop = Loop()
+        self.scopes: set[anyio.CancelScope] | None = set()  # None once the thread is abandoned
+
+
+WORKER: ContextVar[Worker | None] = ContextVar("edgewise.worker", default=None)
+
+
+async def in_thread(turn: Turn | None, fn: Callable[[], T], *, pooled: bool = True) -> T:
+    """Run `fn` in a thread, which is abandoned if this task is cancelled."""
+    # A thread that waits for other threads must not share their limit, or they could starve.
+    limiter = None if pooled and WORKER.get() is None else anyio.CapacityLimiter(1)
+    worker = Worker()
+
+    def work() -> T:
+        WORKER.set(worker)
+        return fn()
+
+    try:
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=limiter)
+    except BaseException as error:
+        if is_cancel(error):
+            if turn:
+                turn.abandoned = True
+            scopes, worker.scopes = worker.scopes, None
+            for scope in scopes or ():
+                scope.cancel()
+        raise
+
+
+async def pump_in_thread(
+    turn: Turn | None, make: Callable[[], Iterable[Any]], out: Pipe, check: Adapter | None
+) -> None:
+    """Write the chunks of a blocking iterator, which lives and is closed in one thread."""
+    loop = Loop()
+    credit = threading.Semaphore(AHEAD - 1)
+    stop = threading.Event()
+    stopped = anyio.Event()
+    handover = Pipe(out.giver)
+
+    def iterate() -> None:
+        try:
+            chunks = iter(() if stop.is_set() else make())
+            for chunk in chunks:
+                loop.call_soon(handover.put, chunk)
+                credit.acquire()
+                if stop.is_set():
+                    getattr(chunks, "close", bool)()
+                    return
+        finally:
+            loop.call_soon(stopped.set)
+
+    async def relay(stream: Stream) -> None:
+        async for chunk in stream.open():
+            await out.send(check(chunk) if check else chunk)
+            credit.release()
+
+    try:
+        await piped(lambda _: in_thread(turn, iterate, pooled=False), handover, relay, out)
+    finally:
+        stop.set()
+        credit.release()
+        if not stopped.is_set():
+            with anyio.move_on_after(CLEAN_UP_SECONDS, shield=True):
+                await stopped.wait()
