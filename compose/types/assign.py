@@ -12,7 +12,7 @@ from typing import Any, TypeGuard
 from typing_extensions import get_protocol_members, is_protocol
 
 from .attributes import Attribute, arguments, attribute, attribute_names
-from .generics import bases, own_arguments
+from .generics import bases, is_standard, own_arguments
 from .hints import type_parameters
 from .model import (
     ANY,
@@ -341,7 +341,7 @@ def _call_of(t: Type) -> Function | None:
         made = t.args[0] if _is_class_object(t) else ANY
         cls = class_of(made)
         # With no constructor to go by, a subclass may have any.
-        params = signature(cls).params if cls and cls.__module__ != "builtins" else ()
+        params = signature(cls).params if cls and not is_standard(cls) else ()
         return Function(params or ANY_PARAMS, made)
     found = attribute(t, "__call__")
     if found is None:

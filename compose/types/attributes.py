@@ -9,7 +9,7 @@ from functools import cached_property
 from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-from .generics import arity, bindings_in, inherited, is_subclass
+from .generics import arity, bindings_in, inherited, is_standard, is_subclass
 from .hints import Reader, annotations_of
 from .model import (
     ANY,
@@ -111,7 +111,7 @@ def attribute_names(cls: type) -> set[str]:
     """The public attributes and the methods that `cls` and its ancestors declare."""
     names: set[str] = set()
     for owner in cls.__mro__:
-        if owner.__module__.partition(".")[0] not in ("builtins", "typing", "pydantic"):
+        if not is_standard(owner) and not owner.__module__.startswith(("typing", "pydantic.")):
             data = [*annotations_of(owner), *_assignments(owner), *vars(owner)]
             names.update(name for name in data if not name.startswith("_"))
             names.update(k for k, v in vars(owner).items() if isinstance(v, FunctionType))

@@ -20,8 +20,9 @@ from .model import (
     union,
 )
 
+_HEAP_TYPE = 1 << 9  # the flag of a class made at run time
+
 # The standard library keeps no record of its type parameters at run time.
-_STANDARD = ("builtins", "collections", "collections.abc")
 _FIXED_ITEMS: dict[type, type] = {str: str, bytes: int, bytearray: int, memoryview: int, range: int}
 _ARITY: dict[type, int] = {
     **dict.fromkeys(_FIXED_ITEMS, 0),
@@ -35,6 +36,13 @@ _ARITY: dict[type, int] = {
 }
 
 
+def is_standard(cls: type) -> bool:
+    """Whether `cls` is a builtin or comes from `collections`."""
+    if cls.__module__ == "builtins":  # as does a class that `exec` made in a bare namespace
+        return not cls.__flags__ & _HEAP_TYPE
+    return cls.__module__ in ("collections", "collections.abc")
+
+
 def is_subclass(cls: type, base: type) -> bool:
     """`issubclass`, but protocols and TypedDicts count only where they are inherited."""
     if base in cls.__mro__:
@@ -43,7 +51,7 @@ def is_subclass(cls: type, base: type) -> bool:
 
 
 def arity(cls: type) -> int:
-    if cls.__module__ not in _STANDARD:
+    if not is_standard(cls):
         return len(type_parameters(cls))
     if cls in _ARITY:
         return _ARITY[cls]
@@ -87,7 +95,7 @@ def inherited(t: Instance, base: type) -> tuple[Type, ...] | None:
     """The arguments that `t` gives to `base`, if its class or an ancestor declares any."""
     if t.cls is base:
         return own_arguments(t)
-    if t.cls.__module__ in _STANDARD:
+    if is_standard(t.cls):
         return _standard(t, base) if is_subclass(t.cls, base) else None
     for parent in bases(t):
         if isinstance(parent, Tuple):

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
+from inspect import isabstract
 
 from typing_extensions import is_protocol
 
 from .assign import fits
 from .attributes import arguments
-from .generics import arity, is_subclass
+from .generics import arity, is_standard, is_subclass
 from .hints import parse
 from .model import (
     ANY,
@@ -131,7 +132,11 @@ def _partly(a: Type, b: Type, meet: Callable[[Type, Type], bool]) -> bool:
 
 def _is_sealed(cls: type) -> bool:
     """Whether `cls` has, or in practice has, no subclasses to widen what it can be."""
-    return cls.__module__ == "builtins" or issubclass(cls, Enum) or hasattr(cls, "__final__")
+    return (
+        (is_standard(cls) and not isabstract(cls))
+        or issubclass(cls, Enum)
+        or hasattr(cls, "__final__")
+    )
 
 
 def _descendants(cls: type) -> Iterator[type]:

@@ -15,6 +15,7 @@ from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
 from .assign import PROMOTED, fits
 from .attributes import attribute
+from .generics import is_standard
 from .hints import parse
 from .model import (
     ANY,
@@ -227,9 +228,8 @@ class _Compiler:
     def _container(self, t: Instance) -> _Check:
         cls: Any = t.cls
         declared = _by_declaration(t)
-        is_standard = cls.__module__ in ("builtins", "collections", "collections.abc")
         is_mapping = issubclass(cls, Mapping)
-        if not is_standard or not issubclass(cls, abc.Iterable | abc.Container):
+        if not is_standard(cls) or not issubclass(cls, abc.Iterable | abc.Container):
             return declared
         item = self._items(Tuple(t.args) if cls is abc.ItemsView else t.args[0], is_mapping)
         entry = self.check(t.args[1] if len(t.args) > 1 else ANY) if is_mapping else None
