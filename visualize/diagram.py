@@ -1,0 +1,89 @@
+"""A graph's diagram as text, and as a file."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Literal, get_args
+
+from ..compose.introspect import plan_of
+from .flowchart import flowchart
+from .sketch import Sketch
+
+Direction = Literal["TD", "TB", "BT", "LR", "RL"]
+
+# What some system refuses or reads as a path, a hidden file or a device; and the escape itself.
+_UNSAFE_IN_FILE_NAME = re.compile(
+    r'[\x00-\x1f\ud800-\udfff/\\:*?"<>|%]|^\.|^(?=(?:con|prn|aux|nul|com\d|lpt\d) *(?:\.|$)).',
+    re.IGNORECASE,
+)
+_MAX_STEM_BYTES = 200
+
+
+class _Diagram(str):
+    """Mermaid text that a notebook shows as a picture."""
+
+    __slots__ = ()
+
+    def _repr_markdown_(self) -> str:
+        return f"```mermaid\n{self}```"
+
+
+def to_mermaid(
+    graph: object, *, direction: Direction = "TD", depth: int | None = None, types: bool = True
+) -> str:
+    """Draw a builder or a `Runnable` as a Mermaid flowchart.
+
+    `depth` is how many levels of subgraphs to open: 0 draws each as one node, and `None` opens
+    all. `types=False` leaves the types off the edges. A builder that does not compile is drawn
+    with its errors in red, and is not frozen. The same graph always gives the same text.
+    """
+    _check_options(direction, depth)
+    plan, diagnostics = plan_of(graph)
+    sketch = Sketch(plan, diagnostics, depth=depth, types=types)
+    return _Diagram(flowchart(sketch, plan.name, direction))
+
+
+class MermaidGenerator:
+    """An `on_compile` callback that writes `<name>.mmd` in `folder`, with `to_mermaid`'s options.
+
+    It makes the folder, and replaces an earlier diagram of that name. Characters that a file name
+    cannot hold are percent-encoded, so no name leads outside the folder.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        direction: Direction = "TD",
+        depth: int | None = None,
+        types: bool = True,
+    ) -> None:
+        _check_options(direction, depth)
+        self._folder = Path(folder)
+        self._direction: Direction = direction
+        self._depth = depth
+        self._types = types
+
+    def __call__(self, graph: object) -> None:
+        text = to_mermaid(graph, direction=self._direction, depth=self._depth, types=self._types)
+        plan, _ = plan_of(graph)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / f"{_file_stem(plan.name)}.mmd").write_text(text, "utf-8", newline="\n")
+
+
+def _check_options(direction: str, depth: int | None) -> None:
+    if direction not in get_args(Direction):
+        known = ", ".join(map(repr, get_args(Direction)))
+        raise ValueError(f"direction is {direction!r}: choose from {known}")
+    if depth is not None and (not isinstance(depth, int) or depth < 0):
+        raise ValueError(f"depth is {depth!r}: give 0 or more levels of subgraphs, or None for all")
+
+
+def _file_stem(name: str) -> str:
+    stem = _UNSAFE_IN_FILE_NAME.sub(lambda unsafe: f"%{ord(unsafe[0]):02X}", name)
+    encoded = stem.encode()
+    if len(encoded) <= _MAX_STEM_BYTES:
+        return stem
+    start = encoded[:_MAX_STEM_BYTES].decode(errors="ignore")
+    return f"{start}-{hashlib.sha256(encoded).hexdigest()[:12]}"
