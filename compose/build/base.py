@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 from ..app import Runnable, runnable
 from ..errors import Diagnostic
 from ..events import Hook
+from .blueprint import site_of_builder
 from .lower import Builder, Lowering
 
 I = TypeVar("I", default=Any)
@@ -15,6 +16,10 @@ O = TypeVar("O", default=Any)
 
 
 class Compilable(Builder, Generic[I, O]):
+    def __init__(self, name: str | None) -> None:
+        self._name = name
+        self._site = site_of_builder()
+
     def check(self) -> list[Diagnostic]:
         """Every error and warning that `compile()` would find. The builder stays open."""
         lowering = Lowering()

@@ -71,11 +71,24 @@ class Blueprint:
     faults: list[tuple[str, str, str, str]] = field(default_factory=list)  # location, code, ...
 
 
-def site_of(*callables: object) -> Site:
-    """The nearest caller outside edgewise."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("edgewise."):
+def _caller() -> FrameType:
+    """The nearest frame outside edgewise. `Graph[I, O]()` passes through `typing`."""
+    frame = sys._getframe(2)
+    while frame.f_back:
+        module = frame.f_globals.get("__name__", "")
+        if module != "typing" and not module.startswith("edgewise."):
+            break
         frame = frame.f_back
+    return frame
+
+
+def site_of_builder() -> Site:
+    frame = _caller()
+    return Site(f"{frame.f_code.co_filename}:{frame.f_lineno}", frame.f_locals)
+
+
+def site_of(*callables: object) -> Site:
+    frame = _caller()
     names = [name for fn in callables if "<locals>" in (name := _qualified_name(fn))]
     return Site(f"{frame.f_code.co_filename}:{frame.f_lineno}", _locals(frame, names))
 

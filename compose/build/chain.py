@@ -81,8 +81,8 @@ class Chain(Compilable[I, O], Generic[I, O]):
     def __init__(
         self, *, name: str | None = None, state_factory: Callable[[], object] | None = None
     ) -> None:
-        self._name = name
-        self._record = Blueprint(name or "chain", site_of().location, state_factory=state_factory)
+        super().__init__(name)
+        self._record = Blueprint(name or "chain", self._site.location, state_factory=state_factory)
         self._first: Chain[I, Any] = self  # the one that knows its type argument
         self._steps: tuple[Any, ...] = ()  # (earlier steps, last step), so adding copies nothing
 

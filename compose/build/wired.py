@@ -21,9 +21,10 @@ Fn: TypeAlias = Callable[[A], B] | Callable[[A, Context[Any]], B]
 Later: TypeAlias = AsyncIterator[B] | Iterator[B] | Awaitable[B]
 
 
-def type_arguments(builder: object, base: type) -> tuple[Type, ...]:
+def type_arguments(builder: Compilable[Any, Any], base: type) -> tuple[Type, ...]:
     """Python sets `__orig_class__` only after `__init__`, so this is read at lowering."""
-    return arguments(parse(getattr(builder, "__orig_class__", type(builder))), base) or ()
+    written = getattr(builder, "__orig_class__", type(builder))
+    return arguments(parse(written, builder._site.scope), base) or ()
 
 
 def state_type(declared: Type) -> Type | None:
@@ -32,9 +33,9 @@ def state_type(declared: Type) -> Type | None:
 
 class Wired(Compilable[I, O]):
     def __init__(self, name: str | None, **settings: Any) -> None:
-        self._name = name
+        super().__init__(name)
         default = type(self).__name__.lower()
-        self._record = Blueprint(name or default, site_of().location, owner=object(), **settings)
+        self._record = Blueprint(name or default, self._site.location, owner=object(), **settings)
         self._owners = frozenset([self._record.owner])
 
     def _blueprint(self) -> Blueprint:

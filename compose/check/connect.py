@@ -26,7 +26,6 @@ from ..types import (
     overlaps,
     pick,
     record,
-    substitute,
     union,
 )
 from .hints import code, mend
@@ -104,17 +103,16 @@ class Connector:
             return source
         given = self.type_of(source)
         checked = self._needs_check(source, given, wanted, taker)
-        giver, wanted = self.giver or str(source), substitute(wanted, {}) if checked else wanted
         source = self._copied(source)
         if not checked:
             return source
-        verb = f"{taker} takes"
+        giver, verb = self.giver or str(source), f"{taker} takes"
         return Adapted(source, guard(wanted, giver, verb), guard(wanted, giver, verb, chunks=True))
 
     def _needs_check(self, source: Source, given: Type, wanted: Type, taker: str) -> bool:
         if fits(given, wanted, self.bindings):
             return is_vague(given, wanted)
-        if not (self.narrow and overlaps(given, substitute(wanted, {}))):
+        if not (self.narrow and overlaps(given, wanted)):
             message = f"{self.giver or source} gives {given}, but {taker} takes {wanted}"
             hint = mend(source, given, wanted, self.target if taker == self.taker else None)
             self.faults.append(("TYPE_MISMATCH", message, hint))

@@ -16,7 +16,6 @@ from ..types import (
     members,
     parse,
     record,
-    substitute,
     union,
 )
 from .sources import Adapter
@@ -71,7 +70,7 @@ def extractor(
 ) -> Adapter:
     """A function that takes the `wanted` fields out of a record or a mapping."""
     guards = {
-        name: guard(substitute(wanted[name].type, {}), giver, f"field {name!r} of {taker} takes")
+        name: guard(wanted[name].type, giver, f"field {name!r} of {taker} takes")
         for name in unproven
     }
     records: dict[type, Collection[str] | None] = {}

@@ -9,7 +9,7 @@ import anyio
 from ..plan.guards import guard
 from ..plan.model import Arguments, Call
 from ..plan.sources import Adapter
-from ..types import ANY, substitute
+from ..types import ANY
 from .context import CURRENT, Context, Turn
 from .pipe import Pipe, Stream, gathered
 from .workers import in_thread, pump_in_thread
@@ -101,5 +101,4 @@ async def pump(
 
 
 def _verifier(turn: Turn, call: Call) -> Adapter:
-    declared = substitute(call.output, {})
-    return guard(declared, repr(turn.name), "it declares", chunks=call.gives_chunks)
+    return guard(call.output, repr(turn.name), "it declares", chunks=call.gives_chunks)
