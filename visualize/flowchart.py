@@ -35,7 +35,8 @@ _MARKUP = re.compile(
     | (?<![^\W_])_ | _(?![^\W_])    # emphasis; inside a word, an underscore is none
     | :(?!\ )                       # fa:fa-icon, and links
     | (?<=direction)\               # "direction LR" anywhere on a line is a statement
-    | ^[-\ ] | (?<=\d)\.(?=\ |$)    # lists
+    | ^- | (?<=\d)\.(?=\ |$)        # lists
+    | ^\  | \ $                     # a space at either end would be trimmed
     """,
     re.VERBOSE,
 )
