@@ -1,0 +1,228 @@
+"""Chat messages, and how the chunks of one are joined."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..compose import register_concat
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class TextPart(_Frozen):
+    """Text in a message that also holds images."""
+
+    text: str
+
+
+class ImagePart(_Frozen):
+    """An image in a message: a `data:` URL, or an address that the provider fetches."""
+
+    url: str
+
+
+class Usage(_Frozen):
+    """The tokens that one model call read and wrote."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        """Input and output together."""
+        return self.input_tokens + self.output_tokens
+
+
+class ToolCall(_Frozen):
+    """A model's request to run a tool or, in a chunk, a fragment of one.
+
+    `arguments` is JSON text. `index` tells which call a fragment belongs to.
+    """
+
+    id: str | None = None
+    name: str = ""
+    arguments: str = ""
+    index: int | None = None
+    provider_data: dict[str, Any] = Field(default_factory=dict)
+
+
+class Message(_Frozen):
+    """One turn of a conversation, or a chunk of one.
+
+    `provider_data` holds whatever a provider wants back unchanged on later turns.
+    """
+
+    role: Role
+    content: str | list[TextPart | ImagePart] = ""
+    tool_calls: list[ToolCall] = Field(default_factory=list[ToolCall])
+    tool_call_id: str | None = None
+    id: str | None = None
+    reasoning: str = ""
+    usage: Usage | None = None
+    finish_reason: str | None = None
+    is_error: bool = False
+    provider_data: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        """The content without its images."""
+        if isinstance(self.content, str):
+            return self.content
+        return "".join(part.text for part in self.content if isinstance(part, TextPart))
+
+    @classmethod
+    def system(cls, content: str, **fields: Any) -> Self:
+        """Instructions for the model."""
+        return cls(role="system", content=content, **fields)
+
+    @classmethod
+    def user(cls, content: str | list[TextPart | ImagePart], **fields: Any) -> Self:
+        """What the user said."""
+        return cls(role="user", content=content, **fields)
+
+    @classmethod
+    def assistant(cls, content: str = "", **fields: Any) -> Self:
+        """What the model said."""
+        return cls(role="assistant", content=content, **fields)
+
+    @classmethod
+    def tool(cls, content: str, tool_call_id: str, **fields: Any) -> Self:
+        """The result of the tool call with that id."""
+        return cls(role="tool", content=content, tool_call_id=tool_call_id, **fields)
+
+
+def _join_messages(chunks: Sequence[Message]) -> Message:
+    reasons = [chunk.finish_reason for chunk in chunks if chunk.finish_reason]
+    return Message(
+        role=_shared(chunks, "role"),
+        id=_shared(chunks, "id"),
+        tool_call_id=_shared(chunks, "tool_call_id"),
+        content=_join_content([chunk.content for chunk in chunks]),
+        tool_calls=_join_calls(call for chunk in chunks for call in chunk.tool_calls),
+        reasoning="".join(chunk.reasoning for chunk in chunks),
+        usage=_join_usage([chunk.usage for chunk in chunks if chunk.usage]),
+        finish_reason=reasons[-1] if reasons else None,
+        is_error=any(chunk.is_error for chunk in chunks),
+        provider_data=_join_data(chunk.provider_data for chunk in chunks),
+    )
+
+
+def _shared(chunks: Sequence[Message], name: str) -> Any:
+    """The value of a field on which all chunks that state it must agree."""
+    values = list(dict.fromkeys(value for chunk in chunks if (value := getattr(chunk, name))))
+    if len(values) > 1:
+        raise ValueError(
+            f"cannot join chunks of different messages ({name} {values[0]!r} and {values[1]!r}); "
+            "to stream several messages, yield each in a list"
+        )
+    return values[0] if values else None
+
+
+def _join_content(
+    contents: list[str | list[TextPart | ImagePart]],
+) -> str | list[TextPart | ImagePart]:
+    texts = [content for content in contents if isinstance(content, str)]
+    if len(texts) == len(contents):
+        return "".join(texts)
+    parts: list[TextPart | ImagePart] = []
+    for content in filter(None, contents):
+        parts += [TextPart(text=content)] if isinstance(content, str) else content
+    joined: list[TextPart | ImagePart] = []
+    for is_text, run in groupby(parts, lambda part: isinstance(part, TextPart)):
+        if is_text:
+            joined.append(TextPart(text="".join(p.text for p in run if isinstance(p, TextPart))))
+        else:
+            joined += run
+    return joined
+
+
+def _join_usage(reports: list[Usage]) -> Usage | None:
+    # Servers report running totals, once or in every chunk, so a sum would count twice.
+    if not reports:
+        return None
+    return Usage(
+        input_tokens=max(report.input_tokens for report in reports),
+        output_tokens=max(report.output_tokens for report in reports),
+    )
+
+
+def _join_data(pieces: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Lists under one key are appended; of other values, the last stands."""
+    joined: dict[str, Any] = {}
+    for piece in pieces:
+        for key, value in piece.items():
+            if isinstance(value, list) and isinstance(joined.get(key), list):
+                joined[key] += value
+            else:
+                joined[key] = value.copy() if isinstance(value, list) else value
+    return joined
+
+
+@dataclass
+class _Draft:
+    """A tool call whose fragments are still arriving."""
+
+    index: int | None
+    id: str | None = None
+    name: str = ""
+    fragments: list[ToolCall] = field(default_factory=list[ToolCall])
+
+    def arguments(self) -> str:
+        return "".join(fragment.arguments for fragment in self.fragments)
+
+    def continues_with(self, fragment: ToolCall) -> bool:
+        if None not in (fragment.index, self.index) and fragment.index != self.index:
+            return False
+        if fragment.id and self.id:
+            return fragment.id == self.id
+        if fragment.name and self.name:
+            # Without ids, a repeated name is a second call only if it opens a second object.
+            reopens = fragment.arguments.startswith("{") and _is_json(self.arguments())
+            return fragment.name == self.name and not reopens
+        return True
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _join_calls(fragments: Iterable[ToolCall]) -> list[ToolCall]:
+    drafts: list[_Draft] = []
+    by_id: dict[str | None, _Draft] = {}
+    by_index: dict[int | None, _Draft] = {}  # under None: the call that was last added to
+    for fragment in fragments:
+        draft = by_id.get(fragment.id) or by_index.get(fragment.index)
+        if draft is None or not draft.continues_with(fragment):
+            draft = _Draft(fragment.index)
+            drafts.append(draft)
+        draft.fragments.append(fragment)
+        draft.name = draft.name or fragment.name
+        if fragment.id:
+            draft.id = fragment.id
+            by_id[fragment.id] = draft
+        by_index[fragment.index] = by_index[None] = draft
+    return [
+        ToolCall(
+            id=draft.id,
+            name=draft.name,
+            arguments=draft.arguments(),
+            index=draft.index,
+            provider_data=_join_data(fragment.provider_data for fragment in draft.fragments),
+        )
+        for draft in drafts
+    ]
+
+
+register_concat(Message, _join_messages)

@@ -1,0 +1,114 @@
+"""Prompt templates whose variables are typed fields."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from string import Formatter
+from typing import Any, Literal, NotRequired, cast, get_args
+
+from typing_extensions import TypedDict
+
+from ..compose import Runnable
+from .documents import Document
+from .messages import Message, Role
+
+_Speaker = Literal["system", "user", "assistant"]
+_BRACES = "write {{ and }} for literal braces"
+
+
+@dataclass(frozen=True)
+class History:
+    """The place in a `ChatTemplate` for earlier messages, which come from the field `name`."""
+
+    name: str = "history"
+
+
+class ChatTemplate(Runnable[Any, list[Message]]):
+    """A node from fields, one for each `{variable}`, to the messages of a prompt.
+
+    A part is a `(role, template)` pair, a template alone for the user's turn, a `History`, whose
+    field is optional, or a `Message`, which is passed on as it is. Documents are written as
+    numbered passages with their source, and braces inside a value stay text.
+    """
+
+    def __init__(self, *parts: tuple[_Speaker, str] | str | History | Message) -> None:
+        if not parts:
+            raise ValueError('a ChatTemplate needs a part, such as ("user", "{question}")')
+        super().__init__(_Filler([_parse(part) for part in parts]))
+
+
+@dataclass(frozen=True)
+class _Turn:
+    role: Role
+    template: str
+    variables: tuple[str, ...]
+
+
+class _Filler:
+    def __init__(self, parts: list[_Turn | History | Message]) -> None:
+        self._parts = parts
+        self._variables = dict.fromkeys(
+            name for part in parts if isinstance(part, _Turn) for name in part.variables
+        )
+        fields: dict[str, object] = dict.fromkeys(self._variables, object)
+        for part in parts:
+            if isinstance(part, History):
+                if part.name in self._variables:
+                    raise ValueError(f"{part.name!r} names a History and a variable: rename one")
+                fields[part.name] = NotRequired[Sequence[Message]]
+        self.input_type = cast(Any, TypedDict)("PromptVariables", fields)
+
+    async def invoke(self, values: Mapping[str, Any]) -> list[Message]:
+        texts = {name: _write(values[name]) for name in self._variables}
+        messages: list[Message] = []
+        for part in self._parts:
+            if isinstance(part, _Turn):
+                messages.append(Message(role=part.role, content=part.template.format_map(texts)))
+            elif isinstance(part, History):
+                messages += values.get(part.name, ())
+            else:
+                messages.append(part)
+        return messages
+
+
+def _parse(part: object) -> _Turn | History | Message:
+    match part:
+        case History() | Message():
+            return part
+        case str() if part not in get_args(Role):
+            return _Turn("user", part, _variables(part))
+        case ("system" | "user" | "assistant" as role, str() as template):
+            return _Turn(cast(Role, role), template, _variables(template))
+    raise ValueError(
+        f"{part!r} is not a part of a prompt: give a History, a Message, or a pair such as "
+        '("user", "{question}"), whose role is "system", "user" or "assistant"'
+    )
+
+
+def _variables(template: str) -> tuple[str, ...]:
+    try:
+        pieces = list(Formatter().parse(template))
+    except ValueError as error:
+        raise ValueError(f"cannot read the template {template!r} ({error}): {_BRACES}") from None
+    names: list[str] = []
+    for _, name, spec, conversion in pieces:
+        if name is None:
+            continue
+        if not name.isidentifier() or spec or conversion:
+            raise ValueError(
+                f"the variable {name!r} in the template {template!r} is not a plain name: "
+                f"pick and format values in a node before the prompt, and {_BRACES}"
+            )
+        names.append(name)
+    return tuple(names)
+
+
+def _write(value: object) -> str:
+    if isinstance(value, Message):
+        return value.text
+    items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    if all(isinstance(item, Document) for item in items):
+        return "\n\n".join(
+            f"[{number}] {document.metadata.get('source', document.id)}\n{document.text}"
+            for number, document in enumerate(items, 1)
+        )
+    return str(value)

@@ -1,0 +1,65 @@
+"""A stand-in model for tests."""
+
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+
+from ..compose import Runnable
+from .chat import conversation
+from .errors import ModelError
+from .messages import Message
+
+Responder = Callable[[list[Message]], Message | str]
+
+
+class ScriptedChat(Runnable[Sequence[Message] | str, Message]):
+    """A chat model for tests, which answers from a script and streams word by word.
+
+    `replies` holds texts or messages, one for each call in order, or is a quick function from
+    the conversation to one. `calls` records the conversation of every call.
+    """
+
+    def __init__(self, replies: Iterable[Message | str] | Responder) -> None:
+        script = _Script(replies)
+        super().__init__(script)
+        self.calls: list[list[Message]] = script.calls
+
+
+class _Script:
+    def __init__(self, replies: Iterable[Message | str] | Responder) -> None:
+        self.calls: list[list[Message]] = []
+        self._left: deque[Message | str] = deque()
+        self._respond: Responder = self._next
+        if isinstance(replies, Message | str):
+            self._left.append(replies)
+        elif callable(replies):
+            self._respond = replies
+        else:
+            self._left.extend(replies)
+
+    def _next(self, messages: list[Message]) -> Message | str:
+        try:
+            return self._left.popleft()
+        except IndexError:
+            raise ModelError(
+                f"ScriptedChat has no reply left for call {len(self.calls)}: "
+                "add one to its script, or give it a function"
+            ) from None
+
+    async def invoke(self, messages: Sequence[Message] | str) -> Message:
+        self.calls.append(conversation(messages))
+        reply: object = self._respond(conversation(messages))
+        if isinstance(reply, str):
+            return Message.assistant(reply, finish_reason="stop")
+        if isinstance(reply, Message):
+            return reply
+        raise TypeError(f"a scripted reply must be a str or a Message, not {type(reply).__name__}")
+
+    async def stream(self, messages: Sequence[Message] | str) -> AsyncIterator[Message]:
+        reply = await self.invoke(messages)
+        if isinstance(reply.content, str) and reply.content:
+            *words, last = re.findall(r"\S+\s*|\s+", reply.content)
+            for word in words:
+                yield Message(role=reply.role, id=reply.id, content=word)
+            reply = reply.model_copy(update={"content": last})
+        yield reply

@@ -1,0 +1,65 @@
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def no_provider_settings(monkeypatch):
+    """A developer's own key and server stay out of the tests."""
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+
+
+@pytest.fixture
+def dead_url():
+    """A loopback port that is ours, and on which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}/v1"
+
+
+class StandIn(ThreadingHTTPServer):
+    """A stand-in model server, for answers that a real one cannot be made to give."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.requests = []
+        self.keys = []
+        self.hung_up = threading.Event()
+
+    def answer(self, body, status=200, kind="application/json"):
+        self.reply = status, kind, [body if isinstance(body, str) else json.dumps(body)]
+
+    def stream(self, events):
+        self.reply = 200, "text/event-stream", (f"data: {json.dumps(e)}\n\n" for e in events)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.requests.append(json.loads(body))
+        self.server.keys.append(self.headers["Authorization"])
+        status, kind, pieces = self.server.reply
+        try:
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.end_headers()
+            for piece in pieces:
+                self.wfile.write(piece.encode())
+        except ConnectionError:
+            self.server.hung_up.set()
+
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def stand_in():
+    with StandIn() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
