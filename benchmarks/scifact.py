@@ -1,0 +1,75 @@
+"""Retrieval quality: nDCG@10 of `SqliteIndex`, through a compiled chain.
+
+    python benchmarks/scifact.py FOLDER
+
+FOLDER holds SciFact (Wadden et al., 2020) in BEIR's layout: corpus.jsonl, queries.jsonl and
+qrels/test.tsv. The exit status is 1 if the score is under the target.
+"""
+
+import argparse
+import csv
+import math
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean
+
+from edgewise.components import Document, SqliteIndex, load_documents
+from edgewise.compose import Chain, EdgewiseError
+
+DEPTH = 10
+TARGET = 0.67
+
+
+def read_labels(path: Path) -> dict[str, dict[str, int]]:
+    """For each query, the relevance of each labelled document."""
+    labels: dict[str, dict[str, int]] = {}
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for row in csv.DictReader(file, delimiter="\t"):
+            labels.setdefault(row["query-id"], {})[row["corpus-id"]] = int(row["score"])
+    return labels
+
+
+def dcg(gains: Iterable[int]) -> float:
+    return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
+
+
+def ndcg(ranking: list[str], relevance: dict[str, int]) -> float:
+    ideal = dcg(sorted(relevance.values(), reverse=True)[:DEPTH])
+    return dcg(relevance.get(id, 0) for id in ranking[:DEPTH]) / ideal if ideal else 0.0
+
+
+def ids(documents: list[Document]) -> list[str]:
+    return [document.id for document in documents]
+
+
+def measure(folder: Path) -> float:
+    corpus = load_documents(folder / "corpus.jsonl")
+    queries = {query.id: query.text for query in load_documents(folder / "queries.jsonl")}
+    labels = read_labels(folder / "qrels" / "test.tsv")
+    with SqliteIndex() as index:
+        search = Chain[str]().then(index.retriever(top_k=DEPTH)).then(ids).compile()
+        started = time.perf_counter()
+        index.sync.add(corpus)
+        indexed = time.perf_counter()
+        scores = [ndcg(search.sync.invoke(queries[id]), labels[id]) for id in labels]
+        searched = time.perf_counter()
+    print(f"{len(corpus):,} documents indexed in {indexed - started:.1f} s")
+    print(f"{len(scores):,} queries, {(searched - indexed) / len(scores) * 1000:.1f} ms each")
+    return fmean(scores)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure nDCG@10 on SciFact.")
+    parser.add_argument("folder", type=Path, help="the data set, in BEIR's layout")
+    try:
+        score = measure(parser.parse_args().folder)
+    except (EdgewiseError, OSError) as error:
+        sys.exit(f"error: {error}")
+    print(f"nDCG@{DEPTH} {score:.4f} (target {TARGET})")
+    sys.exit(score < TARGET)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""Answer a question from a folder of documents.
+
+    python examples/rag.py docs "How do I route by type?"
+    python examples/rag.py docs "..." --model NAME --base-url http://localhost:8080/v1
+
+Without a model, the answer is the best passages themselves.
+"""
+
+import argparse
+import io
+import sys
+from collections.abc import Iterator
+from typing import TypedDict
+
+from edgewise.components import (
+    ChatOptions,
+    ChatTemplate,
+    Document,
+    OpenAIChat,
+    Splitter,
+    SqliteIndex,
+    load_documents,
+    text,
+)
+from edgewise.compose import EdgewiseError, Workflow
+from edgewise.visualize import MermaidGenerator
+from rich.console import Console
+from rich.progress import track
+
+PROMPT = ChatTemplate(
+    ("system", "Answer from these passages alone, and cite them as [1], [2].\n\n{docs}"),
+    ("user", "{question}"),
+)
+
+
+class Answer(TypedDict, total=False):
+    """The graph's output. Each chunk of a stream holds one of the fields."""
+
+    sources: list[Document]
+    text: str
+
+
+def quote(docs: list[Document]) -> Iterator[str]:
+    if docs:
+        yield "No model was given (--model), so these are the best passages, word for word."
+    for number, doc in enumerate(docs, 1):
+        yield f"\n\n[{number}] {doc.text}"
+
+
+def build(index: SqliteIndex, model: OpenAIChat | None) -> Workflow[str, Answer]:
+    rag = Workflow[str, Answer](name="rag")
+    docs = rag.add_node("retrieve", index.retriever(top_k=3), input=rag.start)
+    if model is None:
+        rag.add_node("answer", quote, input=docs)
+    else:
+        prompt = rag.add_node("prompt", PROMPT, input={"docs": docs, "question": rag.start})
+        reply = rag.add_node("model", model, input=prompt)
+        rag.add_node("answer", text, input=reply)
+    rag.set_output({"sources": docs, "text": "answer"})
+    return rag
+
+
+def fill(index: SqliteIndex, folder: str) -> None:
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    with console.status("Reading"):
+        documents = load_documents(
+            folder, on_skip=lambda source, why: console.print(f"Skipped {source}: {why}")
+        )
+    splitter = Splitter(size=800, overlap=100)
+    for document in track(documents, "Indexing", console=console):
+        index.sync.add(splitter.sync.invoke(document))
+
+
+def ask(folder: str, question: str, model: OpenAIChat | None) -> None:
+    sources: list[Document] = []
+    with SqliteIndex() as index:
+        app = build(index, model).compile(on_compile=[MermaidGenerator("out")])
+        fill(index, folder)
+        for chunk in app.sync.stream(question):
+            sources += chunk.get("sources", [])
+            print(chunk.get("text", ""), end="", flush=True)
+    print("\n\nSources:" if sources else "\n\nNo passage matches the question.")
+    for number, doc in enumerate(sources, 1):
+        print(f"  [{number}] {doc.metadata['source']}")
+    print("Diagram: out/rag.mmd")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Answer a question from a folder of documents.")
+    parser.add_argument("folder", help="text, Markdown, HTML or JSON Lines files")
+    parser.add_argument("question")
+    parser.add_argument("--model", help="the chat model that writes the answer")
+    parser.add_argument("--base-url", help="its OpenAI-compatible server, if not OpenAI's own")
+    parser.add_argument("--max-tokens", type=int, default=500, help="where its answer is cut off")
+    args = parser.parse_args()
+    if args.base_url and not args.model:
+        parser.error("--base-url needs --model")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal can show every script
+    try:
+        model = None
+        if args.model:
+            options = ChatOptions(max_tokens=args.max_tokens)
+            model = OpenAIChat(args.model, base_url=args.base_url, options=options)
+        ask(args.folder, args.question, model)
+    except (EdgewiseError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
