@@ -3,7 +3,9 @@
 PYTHON ?= python3
 
 UV := .tools/bin/uv
-RUN := $(UV) run --all-extras
+# The editable install is a tree of links in build/. uv does not notice when that is deleted.
+RELINK = $(if $(wildcard build/__editable__*),,--reinstall-package edgewise)
+RUN = $(UV) run --all-extras $(RELINK)
 export UV_PYTHON := $(PYTHON)
 export UV_PYTHON_DOWNLOADS := never
 
