@@ -1,0 +1,290 @@
+"""`app.sync`: the same calls for blocking code."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+
+import anyio
+import pytest
+from edgewise.compose import Chain, Chunk, Context, NodeFinished, RunError, runnable
+
+pytestmark = pytest.mark.timeout(60)
+
+REQUEST = ContextVar("request", default=None)
+
+
+async def letters(text: str) -> AsyncIterator[str]:
+    for letter in text:
+        yield letter
+
+
+async def shout(chunks: AsyncIterator[str]) -> AsyncIterator[str]:
+    async for chunk in chunks:
+        yield chunk.upper()
+
+
+APP = Chain[str]().then(letters).then(shout).compile()
+
+
+class Endless:
+    def __init__(self):
+        self.made = 0
+        self.closed = threading.Event()
+
+    async def stream(self, text: str) -> AsyncIterator[str]:
+        try:
+            while True:
+                self.made += 1
+                yield text
+        finally:
+            self.closed.set()
+
+
+def assert_every_call_works():
+    assert APP.sync.invoke("ab") == APP.sync.collect(iter("ab")) == "AB"
+    assert list(APP.sync.stream("ab")) == list(APP.sync.transform(letters("ab"))) == ["A", "B"]
+    assert APP.sync.batch(text for text in ["a", "b"]) == ["A", "B"]
+    events = list(APP.sync.events("ab", only=["shout"]))
+    assert [event.value for event in events if type(event) is Chunk] == ["A", "B"]
+    assert (type(events[-1]), events[-1].output) == (NodeFinished, "AB")
+
+
+def test_every_call_has_a_blocking_twin():
+    assert_every_call_works()
+
+
+async def test_the_blocking_calls_work_inside_a_running_loop():
+    assert_every_call_works()
+
+
+@pytest.mark.parametrize("style", ["thread", "inline", "async"])
+async def test_the_blocking_calls_work_inside_a_node(style):
+    def plain(text: str) -> str:
+        assert_every_call_works()
+        return text
+
+    async def awaited(text: str) -> str:
+        return plain(text)
+
+    node = awaited if style == "async" else plain
+    app = Chain[str]().then(node, inline=style == "inline").compile()
+    assert await app.invoke("async outside") == "async outside"
+    assert app.sync.invoke("blocking outside") == "blocking outside"
+
+
+@pytest.mark.parametrize("styles", ["tttt", "aaaa", "tata", "atat", "ttaa"])
+def test_blocking_calls_nest_through_plain_and_async_nodes(styles):
+    def around(inner, style):
+        def plain(text: str) -> str:
+            return inner.sync.invoke(text) + style
+
+        async def awaited(text: str) -> str:
+            return plain(text)
+
+        return Chain[str]().then(plain if style == "t" else awaited).compile()
+
+    app = APP
+    for style in styles:
+        app = around(app, style)
+    assert app.sync.invoke("x") == "X" + styles
+
+
+async def test_more_nodes_than_there_are_threads_may_each_call_a_plain_child():
+    child = runnable(lambda number: number + 1)
+    parent = runnable(lambda number: child.sync.invoke(number))
+    assert await parent.batch(range(100), limit=100) == list(range(1, 101))
+
+
+def test_an_async_client_survives_from_call_to_call():
+    class Client:
+        """Like a connection pool, it has a task on the loop where it was first used."""
+
+        task = None
+
+        async def serve(self):
+            while request := await self.requests.get():
+                request.set_result("pong")
+
+        async def invoke(self, text: str) -> str:
+            if not self.task:
+                self.requests = asyncio.Queue()
+                self.task = asyncio.create_task(self.serve())
+            reply = asyncio.get_running_loop().create_future()
+            self.requests.put_nowait(reply if text else None)
+            return await (reply if text else self.task) or "closed"
+
+    app = Chain[str]().then(Client()).compile()
+    assert app.sync.invoke("ping") == app.sync.invoke("ping") == "pong"
+    assert list(app.sync.stream("ping")) == app.sync.batch(["ping"]) == ["pong"]
+
+    async def in_a_notebook():
+        return app.sync.invoke("ping")
+
+    assert asyncio.run(in_a_notebook()) == "pong"
+    assert app.sync.invoke("") == "closed"
+
+
+def test_many_threads_call_at_once_and_each_is_seen_with_its_context_variables():
+    barrier = threading.Barrier(6)
+
+    def plain(text: str) -> str:
+        barrier.wait(30)
+        return f"{text} {REQUEST.get()}"
+
+    app = Chain[str]().then(plain).compile()
+
+    def request(number):
+        REQUEST.set(number)
+        return app.sync.invoke("a"), *app.sync.stream("b")
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(request, range(6))) == [(f"a {n}", f"b {n}") for n in range(6)]
+
+
+def test_call_options_reach_the_run():
+    def scale(number: int, ctx: Context) -> float:
+        return number * ctx.option(float)
+
+    events = []
+    assert runnable(scale).sync.invoke(2, options=[1.5], hooks=[events.append]) == 3.0
+    assert events[-1].output == 3.0
+
+
+def test_an_error_comes_as_itself_after_the_chunks_before_it():
+    error = KeyError("lost")
+
+    async def broken(text: str) -> AsyncIterator[str]:
+        for letter in text:
+            yield letter
+        raise error
+
+    app, chunks = Chain[str]().then(broken).compile(), []
+    with pytest.raises(KeyError) as caught:
+        for chunk in app.sync.stream("abc" * 30):
+            chunks.append(chunk)
+    assert caught.value is error
+    assert chunks == list("abc" * 30)
+    with pytest.raises(KeyError):
+        app.sync.invoke("abc")
+    with pytest.raises(RunError, match="TYPE_MISMATCH"):
+        app.sync.invoke(3)
+
+
+def test_a_node_that_exits_ends_its_caller_and_not_the_shared_loop():
+    script = """
+import sys
+from edgewise.compose import Chain
+
+async def leave(code: int) -> int:
+    return code and sys.exit(code)
+
+app = Chain[int]().then(leave).compile()
+try:
+    app.sync.invoke(3)
+except SystemExit as exit:
+    print(exit.code, app.sync.invoke(0))
+"""
+    assert run_script(script).stdout == "3 0\n"
+
+
+def test_a_chunk_arrives_before_the_next_exists():
+    gate = threading.Event()
+
+    async def gated(text: str) -> AsyncIterator[str]:
+        yield "early"
+        await anyio.to_thread.run_sync(gate.wait, 30)
+        yield "late" if gate.is_set() else "timed out"
+
+    chunks = Chain[str]().then(gated).compile().sync.stream("")
+    assert next(chunks) == "early"
+    gate.set()
+    assert list(chunks) == ["late"]
+
+
+def test_one_blocking_stream_can_feed_another():
+    assert list(APP.sync.transform(APP.sync.stream("ab"))) == ["A", "B"]
+
+
+def test_leaving_with_closes_a_producer_that_stayed_near():
+    producer = Endless()
+    with Chain[str]().then(producer).compile().sync.stream("x") as chunks:
+        for taken in range(1, 100):
+            assert next(chunks) == "x"
+            APP.sync.invoke("gives the producer time")
+            assert producer.made - taken <= 64
+    assert producer.closed.is_set()
+    assert list(chunks) == []
+
+
+def test_breaking_out_of_a_bare_loop_closes_the_producer():
+    producer = Endless()
+    for _ in Chain[str]().then(producer).compile().sync.stream("x"):
+        break
+    assert producer.closed.wait(30)
+
+
+def run_script(script):
+    command = [sys.executable, "-W", "error", "-c", script]
+    return subprocess.run(command, capture_output=True, text=True, timeout=30)
+
+
+def test_a_script_ends_quietly_with_a_stream_half_read():
+    script = """
+from collections.abc import Iterator
+from edgewise.compose import Chain
+
+def endless(text: str) -> Iterator[str]:
+    while True:
+        yield text
+
+chunks = Chain[str]().then(endless).compile().sync.stream("x")
+print(next(chunks))
+"""
+    result = run_script(script)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "x\n", "")
+
+
+INTERRUPTED = """
+import signal, sys
+import anyio
+from edgewise.compose import Chain
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits none
+
+async def wait(text: str) -> str:
+    if text == "again":
+        return text
+    try:
+        print("waiting", flush=True)
+        await anyio.sleep_forever()
+    finally:
+        print("cleaned up")
+
+app = Chain[str]().then(wait).compile()
+try:
+    {call}
+except KeyboardInterrupt:
+    print("interrupted")
+print(app.sync.invoke("again"))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@pytest.mark.parametrize(
+    "call", ["app.sync.invoke('')", "list(app.sync.stream(''))", "app.sync.batch([''])"]
+)
+def test_ctrl_c_cancels_the_run_waits_for_its_clean_up_and_leaves_sync_usable(call):
+    command = [sys.executable, "-c", INTERRUPTED.format(call=call)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as script:
+        try:
+            assert script.stdout.readline() == b"waiting\n"
+            script.send_signal(signal.SIGINT)
+            output = script.communicate(timeout=30)[0]
+        finally:
+            script.kill()
+    assert output.decode().splitlines() == ["cleaned up", "interrupted", "again"]
