@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Never, Unpack, overload
 
 from typing_extensions import TypeVar
 
@@ -16,8 +16,8 @@ from .check.wiring import entry_feed
 from .errors import CompileError, GraphWarning, RunError
 from .events import Event, Hook
 from .plan.model import Plan
-from .runtime.entry import CallOptions, Entry
-from .runtime.group import map_limited
+from .runtime.entry import CallOptions, Entry, as_hooks
+from .runtime.group import in_own_task, map_limited
 from .runtime.output import Output
 from .runtime.progress import progress_bar
 
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 I_contra = TypeVar("I_contra", contravariant=True, default=Any)
 O_co = TypeVar("O_co", covariant=True, default=Any)
-A = TypeVar("A")
-B = TypeVar("B")
+A = TypeVar("A", default=Any)
+B = TypeVar("B", default=Any)
 
 
 class Runnable(Compiled, Generic[I_contra, O_co]):
@@ -51,6 +51,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
         hooks: Iterable[Hook] = (),
         check_values: bool = False,
     ) -> None:
+        heard_by = as_hooks(hooks)
         site, lowering, report = site_of(node), Lowering(), Report()
         name = name or (default_name(node) if type(self) is Runnable else type(self).__name__)
         made = lowering.node(name, node, (), site.scope, partial(report.add, None, site.location))
@@ -66,7 +67,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
         for builder, _ in lowering.plans:
             builder._frozen = True
         made.location, made.output, made.share_state = site.location, made.body.output, True
-        made.hooks += (hooks,) if callable(hooks) else tuple(hooks)
+        made.hooks += heard_by
         made.inline |= inline
         made.check_values |= check_values
         made.reading = entry_feed(made, repr(title))
@@ -164,11 +165,17 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
             raise RunError("TYPE_MISMATCH", "batch takes a list of inputs; for one, use invoke")
         if call.get("thread_id") is not None:
             raise RunError("BAD_OPTION", "a thread holds one run at a time; call invoke for each")
-        items = list(values)
+        items, shared = list(values), dict[str, Any](call)
+        shared |= {
+            key: list(given)
+            for key, given in call.items()
+            if isinstance(given, Iterator) and key != "state"
+        }
 
         async def run(index: int) -> Any:
             try:
-                return await Entry(self._node, **call).from_value(items[index], None)
+                entry = Entry(self._node, **shared)
+                return await in_own_task(partial(entry.from_value, items[index], None))
             except Exception as error:
                 if return_exceptions:
                     return error
@@ -184,7 +191,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
 @overload
 def runnable(node: Runnable[A, B] | Compilable[A, B], **options: Any) -> Runnable[A, B]: ...
 @overload
-def runnable(node: Fn[object, Later[B]], **options: Any) -> Runnable[object, B]: ...
+def runnable(node: Callable[[Any], Never], **options: Any) -> Runnable[Any, Any]: ...
 @overload
 def runnable(node: Fn[AsyncIterator[A], Later[B]], **options: Any) -> Runnable[A, B]: ...
 @overload

@@ -20,7 +20,7 @@ class Diagnostic:
     location: str = ""
 
     def __str__(self) -> str:
-        place = self.location.removeprefix(os.getcwd() + os.sep)
+        place = show_location(self.location)
         inside = f"in {show_path(self.path[:-1])}: " if self.path[1:] else ""
         head = f"{place}  {self.code}  {inside}{self.message}".lstrip()
         return f"{head}\n{' ' * min(len(place) + 2, 24)}{self.hint}" if self.hint else head
@@ -60,8 +60,13 @@ class GraphWarning(UserWarning):
     """A graph compiles, but probably does not do what its author meant."""
 
 
+def show_location(location: str) -> str:
+    return location.removeprefix(os.getcwd() + os.sep)
+
+
 def show_path(path: Path) -> str:
-    return " > ".join(map(repr, path))
+    names = [*map(repr, path)]
+    return " > ".join(names if len(names) < 70 else [*names[:5], "...", *names[-5:]])
 
 
 def listing(items: Iterable[Any], limit: int = 8) -> str:

@@ -7,10 +7,12 @@ Without a model, the answer is the best passages themselves.
 """
 
 import argparse
-import io
 import sys
 from collections.abc import Iterator
 from typing import TypedDict
+
+from rich.console import Console
+from rich.progress import track
 
 from edgewise.components import (
     ChatOptions,
@@ -24,8 +26,6 @@ from edgewise.components import (
 )
 from edgewise.compose import EdgewiseError, Workflow
 from edgewise.visualize import MermaidGenerator
-from rich.console import Console
-from rich.progress import track
 
 PROMPT = ChatTemplate(
     ("system", "Answer from these passages alone, and cite them as [1], [2].\n\n{docs}"),
@@ -95,8 +95,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.base_url and not args.model:
         parser.error("--base-url needs --model")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # not every terminal can show every script
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="replace")  # not every terminal can show every script
     try:
         model = None
         if args.model:

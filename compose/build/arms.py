@@ -6,11 +6,11 @@ from enum import Enum
 from types import NoneType
 from typing import Any
 
-from ..check.hints import code
+from ..check.hints import uncovered
 from ..errors import listing
 from ..plan.model import Link
 from ..plan.sources import Ref
-from ..types import ANY, Type, arguments, checker, class_of, labels, members, union
+from ..types import ANY, Type, arguments, checker, class_of, labels, members, parse, union
 from .functions import Complain
 from .handles import Node
 
@@ -29,15 +29,13 @@ def switch_arms(link: Link, targets: object, complain: Complain) -> dict[Any, An
         message = f"the switch after {link.source} has no arms"
         complain("BAD_EDGE", message, 'map classes to nodes, as in {Weather: "forecast"}')
         return {}
-    arms = {}
-    for key, target in targets.items():
-        cls = NoneType if key is None else key
-        if _is_testable(cls):
-            arms[cls] = target
-        else:
-            message = f"a switch routes by class, and isinstance cannot test for {key!r}"
-            complain("BAD_EDGE", message, "use a plain class or None, or route with add_branch")
-    return arms
+    arms = {NoneType if key is None else key: target for key, target in targets.items()}
+    untestable = [cls for cls in arms if not _is_testable(cls)]
+    for key in untestable:
+        message = f"a switch routes by class, and isinstance cannot test for {parse(key)}"
+        hint = "use a plain class or None (a TypedDict is just a dict), or route with add_branch"
+        complain("BAD_EDGE", message, hint)
+    return {} if untestable else arms
 
 
 def _is_testable(cls: object) -> bool:
@@ -65,10 +63,8 @@ def branch_arms(link: Link, targets: object, complain: Complain) -> dict[Any, An
     for label in known or ():
         if isinstance(label, Enum) and label not in arms and label.value in arms:
             arms[label] = arms.pop(label.value)
-    if missing := [label for label in known or () if label not in arms]:
-        message = f"{who} may give {listing(missing)}, which has no target"
-        label = code(missing[0]) if type(missing[0]) is str else str(missing[0])
-        complain("BRANCH_NOT_COVERED", message, f"add it to the targets: {{..., {label}: ...}}")
+    if missing := uncovered(who, known or (), arms):
+        complain(*missing)
     possible = checker(label_type)
     unused = [label for label in arms if not possible(label)]
     if unused and len(unused) == len(arms) and not missing:

@@ -5,7 +5,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from ..app import Runnable, runnable
+from ..app import I_contra, O_co, Runnable, runnable
 from ..errors import Diagnostic
 from ..events import Hook
 from .blueprint import site_of_builder
@@ -15,7 +15,7 @@ I = TypeVar("I", default=Any)
 O = TypeVar("O", default=Any)
 
 
-class Compilable(Builder, Generic[I, O]):
+class Compilable(Builder, Generic[I_contra, O_co]):
     def __init__(self, name: str | None) -> None:
         self._name = name
         self._site = site_of_builder()
@@ -30,9 +30,9 @@ class Compilable(Builder, Generic[I, O]):
         self,
         *,
         hooks: Iterable[Hook] = (),
-        on_compile: Iterable[Callable[[Runnable[I, O]], object]] = (),
+        on_compile: Iterable[Callable[[Runnable[I_contra, O_co]], object]] = (),
         check_values: bool = False,
-    ) -> Runnable[I, O]:
+    ) -> Runnable[I_contra, O_co]:
         """Prove the wiring, and freeze this builder and those nested in it.
 
         `hooks` hear the events of every run. Each `on_compile` callback gets the new `Runnable`.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal, TypedDict
 
+from ..plan.model import Kind
 from ..types import ANY, Type
 from .handles import Expression, Node, Target, as_handle
 
@@ -57,6 +58,7 @@ class LinkSpec:
 class Blueprint:
     name: str
     location: str
+    kind: Kind = "Graph"
     mode: Literal["pregel", "dag"] = "dag"
     input: Type = ANY
     output: Type | None = ANY  # None: whatever reaches END

@@ -23,7 +23,8 @@ from .blueprint import (
     node_spec,
     site_of,
 )
-from .handles import Expression, Node, as_handle, first_of
+from .functions import passthrough
+from .handles import Expression, Node, as_handle
 from .lower import default_name
 from .wired import B, Fn, Later, type_arguments
 
@@ -82,7 +83,9 @@ class Chain(Compilable[I, O], Generic[I, O]):
         self, *, name: str | None = None, state_factory: Callable[[], object] | None = None
     ) -> None:
         super().__init__(name)
-        self._record = Blueprint(name or "chain", self._site.location, state_factory=state_factory)
+        self._record = Blueprint(
+            name or "chain", self._site.location, "Chain", state_factory=state_factory
+        )
         self._first: Chain[I, Any] = self  # the one that knows its type argument
         self._steps: tuple[Any, ...] = ()  # (earlier steps, last step), so adding copies nothing
 
@@ -92,11 +95,15 @@ class Chain(Compilable[I, O], Generic[I, O]):
     ) -> Chain[I, B]: ...
     @overload
     def then(
-        self, node: Compilable[Any, B], *, name: str = ..., **options: Unpack[RunOptions]
+        self, node: Compilable[O, B], *, name: str = ..., **options: Unpack[RunOptions]
     ) -> Chain[I, B]: ...
     @overload
     def then(
         self, node: Fn[O, Later[B]], *, name: str = ..., **options: Unpack[RunOptions]
+    ) -> Chain[I, B]: ...
+    @overload
+    def then(
+        self, node: Fn[O, B], *, name: str = ..., **options: Unpack[RunOptions]
     ) -> Chain[I, B]: ...
     @overload
     def then(
@@ -105,10 +112,6 @@ class Chain(Compilable[I, O], Generic[I, O]):
         *,
         name: str = ...,
         **options: Unpack[RunOptions],
-    ) -> Chain[I, B]: ...
-    @overload
-    def then(
-        self, node: Fn[O, B], *, name: str = ..., **options: Unpack[RunOptions]
     ) -> Chain[I, B]: ...
     @overload
     def then(
@@ -186,10 +189,17 @@ def _specs(nodes: object) -> dict[Any, NodeSpec]:
 
 def _lay_out(steps: list[_Step], blueprint: Blueprint) -> None:
     taken = {START, END, *(str(spec.name) for step in steps for spec in step.nodes.values())}
-    repeats = Counter[str]()
+    repeats, given = Counter[str](), set[str]()
 
     def add(spec: NodeSpec, base: str) -> str:
-        name = spec.name
+        name: Any = spec.name
+        if (
+            isinstance(name, str) and name in given
+        ):  # reported as a duplicate, and then linked under a spare name
+            blueprint.nodes.append(spec)
+            return add(replace(spec, name=None), name)
+        if isinstance(name, str):
+            given.add(name)
         while spec.name is None and (name is None or name in taken):
             repeats[base] += 1
             name = base if repeats[base] == 1 else f"{base}_{repeats[base]}"
@@ -205,14 +215,17 @@ def _lay_out(steps: list[_Step], blueprint: Blueprint) -> None:
             fault = ("BAD_NODE", f"{step.kind}() has no nodes", "give it a dict of them")
             blueprint.faults.append((site.location, *fault))
             continue
+        if step.kind in ("branch", "switch") and len(tails) > 1:  # a router has one source
+            merge = add(NodeSpec(None, passthrough, {}, site), "merge")
+            blueprint.links += (LinkSpec("edge", tail, merge, site) for tail in tails)
+            tails = [as_handle(merge)]
         names = {
             key: add(spec, str(key) if keyed and key else default_name(spec.node))
             for key, spec in step.nodes.items()
         }
         if step.kind == "branch" or step.kind == "switch":
-            source = tails[0] if len(tails) == 1 else first_of(*tails)
             narrow = step.kind == "branch"
-            blueprint.links.append(LinkSpec(step.kind, source, names, site, step.router, narrow))
+            blueprint.links.append(LinkSpec(step.kind, tails[0], names, site, step.router, narrow))
         else:
             blueprint.links += (LinkSpec("edge", t, n, site) for n in names.values() for t in tails)
         tails = [as_handle(names)] if keyed else [as_handle(name) for name in names.values()]

@@ -10,6 +10,7 @@ from ..runtime.context import Context
 from ..runtime.output import Output
 from ..types import (
     ANY,
+    NEVER,
     NONE,
     OBJECT,
     Field,
@@ -59,9 +60,9 @@ def only(call: Call) -> Function:
     return Function(((call, call), (call, call)), call.intake, call.output)
 
 
-def stand_in(takes: Type = ANY) -> Function:
+def stand_in(takes: Type = ANY, gives: Type = NEVER) -> Function:
     """A body that never runs: for START and END, and in place of a faulty node."""
-    return only(Call(_pass_value, "coroutine", Intake(takes), takes))
+    return only(Call(_pass_value, "coroutine", Intake(takes), gives))
 
 
 def describe(node: Any, who: str, scope: Scope, complain: Complain) -> Function:
@@ -125,6 +126,8 @@ def read_call(
     call.positional = _leading(found.params, call)
     call.direct = call.positional == (call.value_name,) and len(params) == len(found.params)
     if "generator" in call.style or class_of(call.output) in _STREAMS:
+        if call.style == "plain" and class_of(call.output) in (abc.Iterator, abc.Generator):
+            call.style = "generator"
         item = arguments(call.output, abc.AsyncIterable) or arguments(call.output, abc.Iterable)
         call.gives_chunks, call.output = True, item[0] if item else ANY
     blocking = call.style == "generator" or (call.style == "plain" and not call.gives_chunks)

@@ -21,7 +21,7 @@ class Edged(Wired[I, O]):
     @overload
     def add_edge(
         self,
-        source: Node[Any, T] | str | list[Any] | Mapping[str, Any],
+        source: Node[Any, T] | str | list[Any] | tuple[Any, ...] | Mapping[str, Any],
         target: Node[T, Any] | str,
     ) -> None: ...
     @overload

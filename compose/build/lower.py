@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ..check import check_plan
 from ..check.hints import code
 from ..check.report import Report
-from ..errors import Diagnostic, Path, RunError, nearest, suggest
+from ..errors import Diagnostic, Path, RunError, nearest, show_location, suggest
 from ..plan.model import MAX_DEPTH, Call, Intake, Link, Node, Plan
 from ..plan.sources import END, START, Const, Derived, Fields, FirstOf, Items, Ref, Source
 from ..types import ANY, Type, class_of, fits, parse, signature
@@ -110,7 +110,9 @@ class _Graph:
         self.lowering = lowering
         self.blueprint = b = blueprint
         self.report = report
-        self.plan = plan = Plan(b.name, b.mode, Intake(b.input), b.output or ANY, b.location)
+        self.plan = plan = Plan(
+            b.name, b.mode, Intake(b.input), b.output or ANY, b.location, b.kind
+        )
         plan.infers_output, plan.end_is_arm = b.output is None, not b.by_data
         for location, *fault in b.faults:
             report.add(None, location, *fault)
@@ -118,7 +120,8 @@ class _Graph:
         self.settle_options(inherited)
         plan.nodes[START] = Node(START, stand_in(), b.location)
         specs = [spec for spec in b.nodes if self.add_node(spec)]
-        plan.nodes[END] = Node(END, stand_in(b.output or parse(_Inferred)), b.location)
+        output = b.output or parse(_Inferred)
+        plan.nodes[END] = Node(END, stand_in(output, output), b.location)
         plan.end.index = len(plan.nodes) - 1
         for link in b.links:
             self.add_link(link)
@@ -162,7 +165,7 @@ class _Graph:
             plan.excused.add(END)
             return False
         if name in plan.nodes:
-            message = f"{name!r} was already added, at {plan.nodes[name].location}"
+            message = f"{name!r} was already added, at {show_location(plan.nodes[name].location)}"
             complain("DUPLICATE_NODE", message, "give one of them another name")
             return False
         shares = bool(options.get("share_state"))
@@ -210,7 +213,7 @@ class _Graph:
             if node.intake.how != "nothing":
                 message = f"{node.name!r} has only after=, but takes {node.intake.type}"
                 complain("MISSING_INPUT", message, "say what it gets, with input=")
-                node.body, node.pre = replace(stand_in(), output=node.body.output), None
+                node.body, node.pre = stand_in(gives=node.body.output), None
         if handle is None:
             return
         if not is_led_to:
@@ -219,7 +222,7 @@ class _Graph:
             node.input = handle._source
         else:
             self.plan.broken.append(Link("edge", handle._source, (node.name,), location))
-            node.body, node.pre = replace(stand_in(), output=node.body.output), None
+            node.body, node.pre = stand_in(gives=node.body.output), None
             node.input = Const(None)
 
     def add_link(self, spec: LinkSpec) -> None:

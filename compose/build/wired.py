@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, Unpack, overload
+from typing import Any, Never, TypeAlias, Unpack, overload
 
 from typing_extensions import TypeVar
 
@@ -15,8 +15,8 @@ from .base import Compilable, I, O
 from .blueprint import Blueprint, LinkSpec, NodeOptions, RunOptions, node_spec, site_of
 from .handles import Expression, Node, Target, as_handle
 
-A = TypeVar("A")
-B = TypeVar("B")
+A = TypeVar("A", default=Any)
+B = TypeVar("B", default=Any)
 Fn: TypeAlias = Callable[[A], B] | Callable[[A, Context[Any]], B]
 Later: TypeAlias = AsyncIterator[B] | Iterator[B] | Awaitable[B]
 
@@ -70,10 +70,10 @@ class Wired(Compilable[I, O]):
     def add_node(
         self, name: str, node: Runnable[A, B] | Compilable[A, B], **options: Unpack[RunOptions]
     ) -> Node[A, B]: ...
-    @overload
+    @overload  # takes generic functions and most lambdas, whose result cannot be told here
     def add_node(
-        self, name: str, node: Fn[object, Later[B]], **options: Unpack[RunOptions]
-    ) -> Node[object, B]: ...
+        self, name: str, node: Callable[[Any], Never], **options: Unpack[RunOptions]
+    ) -> Node[Any, Any]: ...
     @overload
     def add_node(
         self, name: str, node: Fn[AsyncIterator[A], Later[B]], **options: Unpack[RunOptions]

@@ -25,7 +25,9 @@ class Workflow(Wired[I, O], Generic[I, O, S]):
         state_factory: Callable[[], object] | None = None,
         copy: Callable[[Any], Any] | None = None,
     ) -> None:
-        super().__init__(name, state_factory=state_factory, copy=copy, by_data=True)
+        super().__init__(
+            name, kind="Workflow", state_factory=state_factory, copy=copy, by_data=True
+        )
         self._has_output = False
 
     def set_output(self, source: Expression) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..errors import listing, suggest
 from ..plan.guards import extractor, guard, maker
-from ..plan.model import Arguments, Intake
+from ..plan.model import Arguments, Intake, Kind
 from ..plan.sources import Adapted, Adapter, Const, Fields, FirstOf, Items, Pick, Ref, Source
 from ..types import (
     ANY,
@@ -20,6 +20,7 @@ from ..types import (
     fits,
     generic,
     has_variables,
+    is_keyed,
     is_vague,
     members,
     of_value,
@@ -29,8 +30,7 @@ from ..types import (
     union,
 )
 from .hints import code, mend
-
-Fault = tuple[str, str, str]  # code, message, hint
+from .report import Fault
 
 
 @dataclass(slots=True)
@@ -41,6 +41,7 @@ class Connector:
     taker: str  # as a message names it
     target: str | None = None  # the node, if an edge leads straight into it
     giver: str | None = None  # as a message names it, if not by its source
+    kind: Kind = "Graph"
     narrow: bool = False
     narrowed: Mapping[str, Type] = field(default_factory=dict)  # by a switch, by source text
     skips: bool = False  # sources may be skipped
@@ -114,7 +115,8 @@ class Connector:
             return is_vague(given, wanted)
         if not (self.narrow and overlaps(given, wanted)):
             message = f"{self.giver or source} gives {given}, but {taker} takes {wanted}"
-            hint = mend(source, given, wanted, self.target if taker == self.taker else None)
+            target = self.target if taker == self.taker else None
+            hint = mend(source, given, wanted, target, self.kind)
             self.faults.append(("TYPE_MISMATCH", message, hint))
         return True
 
@@ -193,22 +195,26 @@ class Connector:
     def _spread(self, source: Source, wanted: Mapping[str, Field], make: Adapter) -> Source:
         """Take fields out of a record or a mapping."""
         given, giver = self.type_of(source), self.giver or str(source)
+        way = "a parallel() step" if self.kind == "Chain" else "a dict join"
         unproven: set[str] = set()
         for member in members(given):
             offered = _offered(member, wanted)
             if offered is None:
                 message = f"{giver} gives {given}, but {self.taker} takes {record(wanted)}"
                 join = ", ".join(f"{code(name)}: ..." for name, f in wanted.items() if f.required)
-                self.faults.append(("TYPE_MISMATCH", message, f"feed it a dict join: {{{join}}}"))
+                self.faults.append(("TYPE_MISMATCH", message, f"feed it {way}: {{{join}}}"))
                 continue
             for name, need in wanted.items():
                 taker = f"field {name!r} of {self.taker}"
-                if name in offered:
+                absent = name not in offered or (
+                    need.required and _may_lack(member, name) and not self.narrow
+                )
+                if not absent:
                     if self._needs_check(Pick(source, name), offered[name], need.type, taker):
                         unproven.add(name)
                 elif need.required:
                     message = f"{giver} gives {member}, but {self.taker} also needs {name!r}"
-                    hint = f"add that field, or feed it a dict join that has {code(name)}"
+                    hint = f"make that a required field, or feed it {way} that has {code(name)}"
                     self.faults.append(("MISSING_INPUT", message, hint))
                 else:
                     unproven.add(name)  # the value may have more than its type says
@@ -230,6 +236,11 @@ def _binds(source: Fields, intake: Intake) -> bool:
         for t in members(intake.type)
     )
     return any(named) and not takes_fields  # then the other keys are slips, or **kwargs
+
+
+def _may_lack(given: Type, name: str) -> bool:
+    known = fields(given) if is_keyed(given) else None
+    return known is not None and not known[name].required
 
 
 def _offered(given: Type, wanted: Collection[str]) -> Mapping[str, Type] | None:

@@ -1,10 +1,13 @@
 """The call that mends a mismatch, written as the user would write it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from json import dumps
 
-from ..plan.sources import END, START, Fields, Items, Pick, Ref, Source
+from ..errors import listing
+from ..plan.model import Kind
+from ..plan.sources import END, START, Const, Fields, Items, Pick, Ref, Source
 from ..types import ANY, Type, arguments, class_of, fields, fits, generic, members, overlaps, union
+from .report import Fault
 
 
 def code(source: Source | str) -> str:
@@ -31,27 +34,37 @@ def class_code(t: Type) -> str:
     return "None" if cls is type(None) else cls.__name__ if cls else "object"
 
 
-def mend(source: Source, given: Type, wanted: Type, target: str | None) -> str:
+def mend(source: Source, given: Type, wanted: Type, target: str | None, kind: Kind) -> str:
     """`target` is the node that takes the value directly, if one does."""
-    convert = f"change one annotation, or add a step that turns {given} into {wanted}"
+    if isinstance(source, Const):
+        return f"change the constant to a {wanted}"
+    can_narrow = target is not None and kind == "Graph"
     left = [member for member in members(given) if not fits(member, wanted)]
     if len(left) < len(members(given)):
-        if target is None:
-            return f"{union(left)} is not handled: accept it too, or route it away with add_switch"
-        arms = {class_code(m): "..." if m in left else code(target) for m in members(given)}
-        switch = ", ".join(f"{cls}: {arm}" for cls, arm in arms.items())
-        return (
-            f"{union(left)} is not handled: "
-            f"use add_switch({code(source)}, {{{switch}}}), or narrow=True"
-        )
-    for name, field in (fields(given) or {}).items():
-        if field.type is not ANY and fits(field.type, wanted):
-            return f"pick the field that fits: {pick_code(source, name)}"
+        taker = code(target) if target and kind != "Chain" else "..."
+        arms = {class_code(m): "..." if m in left else taker for m in members(given)}
+        switch = f"{{{', '.join(f'{cls}: {arm}' for cls, arm in arms.items())}}}"
+        way = f".switch({switch})" if kind == "Chain" else f"add_switch({code(source)}, {switch})"
+        way = way if target else "a wider annotation, or a switch before it"
+        return f"{union(left)} is not handled: use {way}{', or narrow=True' * can_narrow}"
     item = arguments(given, Sequence) if class_of(given) not in (str, bytes) else None
     if item and fits(item[0], wanted):
         return f"pick one item, as in {pick_code(source, 0)}, or take the whole {given}"
-    if fits(generic(list, given), wanted):
-        return f"a join of one makes a list: write the source as [{code(source)}]"
-    if overlaps(given, wanted) and target is not None:
+    if kind != "Chain":
+        for name, field in (fields(given) or {}).items():
+            if field.type is not ANY and fits(field.type, wanted):
+                return f"pick the field that fits: {pick_code(source, name)}"
+        if fits(generic(list, given), wanted) and kind != "StateGraph":
+            return f"a join of one makes a list: write the source as [{code(source)}]"
+    if can_narrow and overlaps(given, wanted):
         return f"if it always is a {wanted}, say so with narrow=True"
-    return convert
+    return f"change one annotation, or add a step that turns {given} into {wanted}"
+
+
+def uncovered(router: str, labels: Iterable[object], arms: Container[object]) -> Fault | None:
+    missing = [label for label in labels if label not in arms]
+    if not missing:
+        return None
+    label = code(missing[0]) if type(missing[0]) is str else str(missing[0])
+    message = f"{router} may give {listing(missing)}, which has no target"
+    return "BRANCH_NOT_COVERED", message, f"add it to the targets: {{..., {label}: ...}}"

@@ -3,6 +3,8 @@
 from ..errors import Diagnostic, Path
 from ..plan.sources import START
 
+Fault = tuple[str, str, str]  # code, message, hint
+
 _WARNINGS = {"UNRESOLVED_TYPE", "UNUSED_ROUTE", "EDGE_AND_BRANCH"}
 
 

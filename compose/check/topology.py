@@ -173,7 +173,9 @@ def _check_cycles(shape: Shape, report: Report) -> set[str]:
         cycle = _one_cycle(edges, part)
         closing = [link for link in shape.incoming[cycle[-1]] if cycle[-2] in link.source.nodes]
         location = (closing[0] if closing else plan.nodes[cycle[-1]]).location
-        report.add(cycle[0], location, fault, f"{problem}: {' -> '.join(map(repr, cycle))}", hint)
+        shown = [*map(repr, cycle)]
+        shown[6:-2] = [f"{len(shown) - 8} more"] if len(shown) > 10 else shown[6:-2]
+        report.add(cycle[0], location, fault, f"{problem}: {' -> '.join(shown)}", hint)
         stuck.update(part)
     return stuck
 
@@ -211,7 +213,8 @@ def _check_reach(shape: Shape, report: Report) -> set[str]:
     for name in shape.order:
         if name != END and _reach(shape.leads, [name], seen):
             message = f"nothing leads from START to {name!r}"
-            hint = f"give it a source, as in add_edge(START, {code(name)}) or input=, or remove it"
+            way = "input=" if plan.kind == "Workflow" else f"add_edge(START, {code(name)})"
+            hint = f"give it a source, as with {way}, or remove it"
             report.add(name, plan.nodes[name].location, "UNREACHABLE_NODE", message, hint)
     return unreached
 

@@ -16,13 +16,14 @@ from ..types import (
     fits,
     has_variables,
     is_keyed,
+    labels,
     members,
     split,
     substitute,
     union,
 )
 from .connect import Connector
-from .hints import class_code, code
+from .hints import class_code, code, uncovered
 from .report import Report
 from .routes import Routes
 from .topology import Shape
@@ -104,6 +105,7 @@ class Wiring:
         return Connector(
             self._output_of,
             taker,
+            kind=plan.kind,
             skips=plan.mode == "dag",
             copy=plan.copy,
             shared=self.shared,
@@ -138,6 +140,8 @@ class Wiring:
             _flush(connector, report, name, link.location)
             node.feeds.append(feed)
             link.feeds[name] = feed
+        if bindings and may_merge and _are_distinct_mappings(node.feeds):
+            bindings.update(dict.fromkeys(bindings, ANY))  # they may come alone, or merged
         if node.input:
             connector = self._connector(taker, bindings)
             self._behind_switches(connector, node, node.input)
@@ -198,6 +202,10 @@ class Wiring:
         connector.copy = None
         link.question = _feed(connector, link.source, link.router.intake if link.router else _ANY)
         _flush(connector, report, name, link.location)
+        if link.router and has_variables(link.router.output):
+            known = labels(substitute(link.router.output, connector.bindings))
+            if fault := uncovered(taker, known or (), link.arms):
+                report.add(name, link.location, *fault)
         if link.router:
             _check_states(self.plan, link.router, taker, report, name, link.location)
         else:
@@ -237,6 +245,11 @@ def _feed(
     given = connector.type_of(source)
     bound = connector.into(source, intake) if intake else None
     return Feed(source, bound or source, given, link, carries=bound is not None)
+
+
+def _are_distinct_mappings(feeds: list[Feed]) -> bool:
+    keys = [key for feed in feeds for key in fields(feed.type) or ()]
+    return all(is_keyed(feed.type) for feed in feeds) and 0 < len(keys) == len(set(keys))
 
 
 def _flush(connector: Connector, report: Report, name: str, location: str) -> None:

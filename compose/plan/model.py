@@ -15,6 +15,8 @@ from ..events import Hook
 from ..types import ANY, Field, Type
 from .sources import END, START, Adapter, Outputs, Ref, Source
 
+Kind = Literal["Graph", "Chain", "Workflow", "StateGraph"]
+
 MAX_DEPTH = 64
 DEFAULT_MAX_STEPS = 100
 
@@ -180,6 +182,7 @@ class Plan:
     intake: Intake
     output: Type
     location: str
+    kind: Kind = "Graph"  # of its builder, whose calls the hints must name
     nodes: dict[str, Node] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
     broken: list[Link] = field(default_factory=list)  # those that name an unknown node

@@ -15,8 +15,8 @@ from .sources import END, START, Outputs, show_name
 
 class Pregel(Scheduler):
     __slots__ = (
-        "fired", "held", "inbox", "jobs", "latest", "limit", "open", "plan", "questions",
-        "step", "unrouted", "visits",
+        "fired", "held", "inbox", "jobs", "latest", "limit", "open", "plan", "questions", "step",
+        "unrouted", "visits",
     )  # fmt: skip
 
     def __init__(self, plan: Plan, max_steps: int | None = None) -> None:

@@ -8,9 +8,18 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from .model import Feed, Link, Node
-from .sources import Outputs
+from .sources import Outputs, Ref
 
 Arrival = tuple[Feed, Outputs]
+
+
+def _distinct(arrivals: list[Arrival]) -> list[Arrival]:
+    """One output that comes by two links, as when two branches pick one node, is one delivery."""
+    distinct: dict[object, Arrival] = {}
+    for arrival in arrivals:
+        source = arrival[0].written
+        distinct.setdefault(source.nodes if type(source) is Ref else arrival[0], arrival)
+    return list(distinct.values())
 
 
 class Job:
@@ -21,7 +30,7 @@ class Job:
 
     def __init__(self, node: Node, arrivals: list[Arrival], outputs: Outputs, visit: int) -> None:
         self.node = node
-        self.arrivals = arrivals
+        self.arrivals = arrivals if len(arrivals) < 2 else _distinct(arrivals)
         self.outputs = outputs
         self.visit = visit
 

@@ -87,14 +87,14 @@ class Bridge:
         return self.loop.call_soon(self.context.copy().run, self.loop.spawn, fn)
 
     async def _tied(self, scope: anyio.CancelScope, fn: Callable[[], Awaitable[T]]) -> T:
-        scopes = self.worker.scopes if self.worker else set()
-        if scopes is None:
+        calls = self.worker.calls if self.worker else {}
+        if calls is None:
             raise EdgewiseError("the node that made this call was cancelled or timed out")
-        scopes.add(scope)
+        calls[scope] = anyio.Event()
         try:
             return await fn()
         finally:
-            scopes.discard(scope)
+            calls.pop(scope).set()
 
 
 async def _cancel(scopes: list[anyio.CancelScope]) -> None:
@@ -117,7 +117,11 @@ class BlockingOutput(Iterator[T_co]):
 
     def __next__(self) -> T_co:
         if not self._chunks:
-            self._chunks += self._bridge.call(self._fetch)
+            try:
+                self._chunks += self._bridge.call(self._fetch)
+            except KeyboardInterrupt:
+                self.close()
+                raise
         if not self._chunks:
             raise StopIteration
         return self._chunks.popleft()

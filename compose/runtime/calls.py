@@ -11,6 +11,7 @@ from ..plan.model import Arguments, Call
 from ..plan.sources import Adapter
 from ..types import ANY
 from .context import CURRENT, Context, Turn
+from .group import is_only
 from .pipe import Pipe, Stream, gathered
 from .workers import in_thread, pump_in_thread
 
@@ -95,6 +96,9 @@ async def pump(
                     await chunks.aclose()
                 elif hasattr(chunks, "throw"):
                     getattr(chunks, "close", bool)()
+            except BaseExceptionGroup as group:  # from a task group held across `yield`
+                if not is_only(group, GeneratorExit):
+                    raise
             finally:
                 scope.shield = False
             raise

@@ -18,7 +18,7 @@ from ..plan.model import Plan
 from .loops import Loop
 from .pipe import Pipe
 
-S_co = TypeVar("S_co", covariant=True, default=Any)
+S_co = TypeVar("S_co", covariant=True, default=object)
 T = TypeVar("T")
 D = TypeVar("D")
 _REQUIRED: Any = object()

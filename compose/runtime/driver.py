@@ -17,7 +17,7 @@ from ..plan.scheduler import Job, Question, Ready, Scheduler
 from ..plan.sources import END, START
 from .calls import begin
 from .context import CURRENT, State, Turn
-from .group import Group, Halted, is_cancel, is_only
+from .group import Group, Halted, is_only
 from .inputs import give, has_chunks, supply, value_for
 from .pipe import Pipe, Stream
 from .routing import route
@@ -30,8 +30,8 @@ class Driver(Group):
     """One run of one graph."""
 
     __slots__ = (
-        "busy", "careful", "halted", "out", "pipes", "plan", "result", "scheduler", "state",
-        "turn", "want",
+        "busy", "careful", "halted", "out", "pipes", "plan", "result", "scheduler", "state", "turn",
+        "want",
     )  # fmt: skip
 
     def __init__(self, turn: Turn, node: Node, plan: Plan, want: bool, out: Pipe | None) -> None:
@@ -108,8 +108,7 @@ class Driver(Group):
                 if turns % TURNS_PER_YIELD == 0:
                     await anyio.lowlevel.checkpoint()
         except BaseException as error:
-            if is_cancel(error):
-                raise
+            self.let_cancel_through(error)
             self.stop(error, job)
         self.rest()
 
@@ -180,8 +179,7 @@ class Driver(Group):
         try:
             await pipe.fill(perform)
         except BaseException as error:
-            if is_cancel(error):
-                raise
+            self.let_cancel_through(error)
             if is_only(error, Halted):
                 if not pipe.closed:
                     self.stop(error, job)

@@ -1,8 +1,10 @@
 """One call of a `Runnable`: its options, its root turn, and its way in and out."""
 
+from collections import deque
 from collections.abc import AsyncIterable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any, TypedDict
 
 from ..control import Aimed, as_path
@@ -13,6 +15,7 @@ from ..plan.sources import END, START, Adapted
 from ..types import checker, explain
 from .calls import pump
 from .context import CURRENT, Run, State, Turn
+from .group import in_own_task
 from .inputs import give
 from .loops import Loop
 from .output import Output, close_detached
@@ -21,6 +24,7 @@ from .turn import is_wanted, take_turn
 from .workers import pump_in_thread
 
 MAX_NESTED_CALLS = 200
+CALLS_PER_TASK = 16  # a fresh task has a fresh stack
 
 
 class CallOptions(TypedDict, total=False):
@@ -64,7 +68,7 @@ class Entry:
             aimed = [*run.options, *self._aimed(options)]
             run.options = tuple(sorted(aimed, key=lambda pair: len(pair[0])))
         if hooks:
-            run.hooks += (hooks,) if callable(hooks) else tuple(hooks)
+            run.hooks += as_hooks(hooks)
 
     def _aimed(self, options: Iterable[object]) -> Iterator[tuple[Path, object]]:
         if not isinstance(options, list | tuple | Iterator):
@@ -88,7 +92,10 @@ class Entry:
                 if node.takes_chunks(want) and node.intake.how == "whole":
                     return await consume(value)  # its chunks were checked on their way in
                 return await give(node.reading, {START: value}, False, consume, out)
-            return await consume(node.reading.get({START: value}))
+            value = node.reading.get({START: value})
+            if turn.run.nesting % CALLS_PER_TASK == CALLS_PER_TASK - 1:
+                return await in_own_task(partial(consume, value))
+            return await consume(value)
         except Exception as error:
             turn.blame(error)
             raise
@@ -119,22 +126,26 @@ class Entry:
         return Output(produce, make_pipe, self.turn.run if self.turn.parent else None)
 
     def events(self, value: Any, only: Iterable[object]) -> Output[Event]:
-        kept = [
-            as_path(where) for where in (only if isinstance(only, list | tuple | set) else [only])
-        ]
+        many = isinstance(only, Iterable) and not isinstance(only, str)
+        kept = [as_path(where) for where in (only if many else [only])]
         for path in kept:
             _find(self.node, path)
         depth = len(self.turn.path)
 
         async def produce(events: Pipe) -> None:
-            loop = Loop()
+            loop, heard = Loop(), deque[Event]()
+
+            def pass_on() -> None:  # one queue keeps the events of all threads in order
+                while heard:
+                    events.put(heard.popleft())
 
             def listen(event: Event) -> None:
                 if depth:
                     event = replace(event, path=event.path[depth:])
                 last = not event.path and type(event) is NodeFinished
                 if not kept or last or any(event.path[: len(path)] == path for path in kept):
-                    events.put(event) if loop.is_here() else loop.call_soon(events.put, event)
+                    heard.append(event)
+                    pass_on() if loop.is_here() else loop.call_soon(pass_on)
 
             run = self.turn.run
             run.hooks, run.eager, run.pace = (*run.hooks, listen), True, events
@@ -146,6 +157,15 @@ class Entry:
             await unread.fill(partial(self.from_value, value))
 
         return self.output(produce)
+
+
+def as_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:
+    listed = (hooks,) if callable(hooks) else tuple(hooks)
+    for hook in listed:
+        if not callable(hook) or iscoroutinefunction(hook):
+            problem = f"the hook {hook!r:.80} must be a plain function of one event"
+            raise RunError("BAD_OPTION", f"{problem}; to await, iterate over app.events()")
+    return listed
 
 
 def _limited(node: Node, max_steps: int) -> Node:

@@ -7,6 +7,8 @@ from typing import Any, Self, TypeVar
 import anyio
 import anyio.lowlevel
 
+from ..errors import EdgewiseError
+
 T = TypeVar("T")
 
 # How long chunks that were made before a failure have to reach the caller.
@@ -29,10 +31,11 @@ def is_cancel(error: BaseException) -> bool:
 
 
 class Group:
-    __slots__ = ("error", "tasks")
+    __slots__ = ("cancelled", "error", "tasks")
 
     def __init__(self) -> None:
         self.error: BaseException | None = None
+        self.cancelled: BaseException | None = None
         self.tasks = anyio.create_task_group()
 
     async def __aenter__(self) -> Self:
@@ -48,13 +51,22 @@ class Group:
         if error is not None and not is_cancel(error):
             self.fail(error)
             kind = error = traceback = None
-        ours = await self.tasks.__aexit__(kind, error, traceback)
-        if self.error is not None and (error is None or ours):
+        try:
+            if not await self.tasks.__aexit__(kind, error, traceback) and error:
+                raise error
+        except BaseException:  # cancelled from outside, which must not hide a real failure
+            if self.error is None or is_only(self.error, Halted):
+                raise
+        if self.error is None and self.cancelled:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            problem = "a node was cancelled, though its run was not: it awaited something cancelled"
+            raise EdgewiseError(problem) from self.cancelled
+        if self.error is not None:
             cause = self.error.__context__
             try:
                 raise self.error
             finally:
-                self.error.__context__ = cause  # not the cancellation that it brought about
+                self.error.__context__ = cause  # not what this block was handling
 
     def start(self, fn: Callable[..., Awaitable[object]], *args: Any) -> None:
         self.tasks.start_soon(self._guarded, fn, args, name="edgewise")
@@ -63,9 +75,13 @@ class Group:
         try:
             await fn(*args)
         except BaseException as error:
-            if is_cancel(error):
-                raise
+            self.let_cancel_through(error)
             self.fail(error)
+
+    def let_cancel_through(self, error: BaseException) -> None:
+        if is_cancel(error):
+            self.cancelled = error
+            raise error
 
     def fail(self, error: BaseException, *, gently: bool = False) -> None:
         """Cancel every task: at once, or `gently`, after the chunks in flight have had a moment."""
@@ -76,6 +92,11 @@ class Group:
             self.tasks.cancel_scope.cancel()
         elif first:
             self.tasks.cancel_scope.deadline = anyio.current_time() + GRACE_SECONDS
+
+
+async def in_own_task(work: Callable[[], Awaitable[T]]) -> T:
+    """With a stack and context variables of its own."""
+    return (await map_limited(lambda _: work(), 1, 1))[0]
 
 
 async def map_limited(fn: Callable[[int], Awaitable[T]], count: int, limit: int) -> Sequence[T]:

@@ -1,6 +1,6 @@
 """From what the scheduler delivered to what a node takes: one value, or one stream."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from ..plan.scheduler import Arrival, Job
 from ..plan.sources import (
     AbsentKey,
     Adapted,
+    Adapter,
     Fields,
     FirstOf,
     Outputs,
@@ -20,8 +21,6 @@ from ..plan.sources import (
 )
 from .group import Group
 from .pipe import Consumer, Pipe, Stream, join, piped
-
-Sender = Callable[[Any], Awaitable[None]]
 
 
 def value_for(job: Job) -> Any:
@@ -65,7 +64,7 @@ async def give(
         return await consume(source.value(outputs))
     if chunks and _in_pieces(source, outputs):
         pipe = Pipe(str(source), feed.type)
-        return await piped(lambda _: _pour(source, outputs, pipe.send), pipe, consume, out)
+        return await piped(partial(_pour, source, outputs, lambda chunk: chunk), pipe, consume, out)
     return await consume(source.value(await _wholes(source, outputs)))
 
 
@@ -111,48 +110,46 @@ async def _wholes(source: Source, outputs: Outputs) -> Outputs:
     return wholes
 
 
-async def _pour(source: Source, outputs: Outputs, send: Sender, *, keyed: bool = False) -> None:
+async def _pour(
+    source: Source, outputs: Outputs, change: Adapter, out: Pipe, *, keyed: bool = False
+) -> None:
+    """Write the chunks of `source`, each through `change`. If `keyed`, write at least one."""
     source = _chosen(source, outputs)
     if not _in_pieces(source, outputs):
-        await send(source.value(await _wholes(source, outputs)))
+        await out.send(change(source.value(await _wholes(source, outputs))))
     elif isinstance(source, Fields):
-        await _pour_fields(source, outputs, send)
+        await _pour_fields(source, outputs, change, out)
     elif isinstance(source, Adapted) and (adapt := source.adapt_chunk):
-        await _pour(source.base, outputs, lambda chunk: send(adapt(chunk)), keyed=keyed)
+        await _pour(source.base, outputs, lambda chunk: change(adapt(chunk)), out, keyed=keyed)
     else:
-        with source.value(outputs).open() as reader:
-            async for chunk in reader:
-                await send(chunk)
-            if keyed and not reader.count:
-                await send(join([], reader.pipe.giver, reader.pipe.type))
+        stream: Stream = source.value(outputs)
+        await stream.pour(out, change)
+        if keyed and not stream.pipe.written:
+            await out.send(change(join([], stream.pipe.giver, stream.pipe.type)))
 
 
-async def _pour_fields(source: Fields, outputs: Outputs, send: Sender) -> None:
-    """Send `{key: chunk}` pieces: first the values at hand, then the streams as they come."""
-    sent = False
-
-    async def send_under(key: str, chunk: Any) -> None:
-        nonlocal sent
-        sent = True
-        await send({key: chunk})
+async def _pour_fields(source: Fields, outputs: Outputs, change: Adapter, out: Pipe) -> None:
+    """Write `{key: chunk}` pieces: first the values at hand, then the streams as they come."""
+    keys = [k for k, item in source.items.items() if k in source.required or item.present(outputs)]
+    later = [key for key in keys if _streams(source.items[key].nodes, outputs)]
+    absent = []
 
     async def pour_field(key: str) -> None:
         try:
-            await _pour(source.items[key], outputs, partial(send_under, key), keyed=True)
+            await _pour(source.items[key], outputs, lambda c: change({key: c}), out, keyed=True)
         except AbsentKey:
             if key not in source.defaulted:
                 raise
+            absent.append(key)
 
-    keys = [k for k, item in source.items.items() if k in source.required or item.present(outputs)]
-    later = [key for key in keys if _streams(source.items[key].nodes, outputs)]
     for key in keys:
         if key not in later:
             await pour_field(key)
     async with Group() as group:
         for key in later:
             group.start(pour_field, key)
-    if not sent:
-        await send({})
+    if len(absent) == len(keys):
+        await out.send(change({}))
 
 
 def _merge(node: Node, arrivals: list[Arrival]) -> Any:

@@ -66,18 +66,23 @@ class Output(AsyncIterator[T_co]):
             return chunk
         if reader.pipe.closed or error is None:
             raise EdgewiseError("this run was cancelled before its end")
+        if isinstance(error, StopAsyncIteration):  # or it would pass for the end of the chunks
+            raise RuntimeError("a node raised StopAsyncIteration") from error
         raise error
 
     def _at_hand(self, limit: int) -> list[Any]:
         return self._reader.at_hand(limit) if self._reader else []
 
     async def aclose(self) -> None:
-        """Cancel the run, and wait until it has cleaned up."""
+        """Cancel the run, and wait until it has cleaned up. Raises if that fails."""
         self._start = None
         if self._reader:
+            pipe, was_running = self._reader.pipe, not self._reader.pipe.ended
             self._reader.close()
             with anyio.CancelScope(shield=True):
-                await self._reader.pipe.wait_for_end()
+                await pipe.wait_for_end()
+            if was_running and isinstance(pipe.error, Exception):
+                raise pipe.error
 
     async def __aenter__(self) -> Self:
         return self

@@ -16,8 +16,9 @@ import anyio
 import anyio.lowlevel
 
 from ..errors import RunError
+from ..plan.sources import Adapter
 from ..types import ANY, ConcatError, Type, concat, empty
-from .group import Group, Halted, is_cancel
+from .group import Group, Halted
 
 WINDOW = 32
 Cell = list[Any]
@@ -27,8 +28,8 @@ Consumer = Callable[[Any], Awaitable[Any]]
 
 class Pipe:
     __slots__ = (
-        "closed", "ended", "ending", "error", "giver", "holders", "hurried", "joined", "more",
-        "pace", "scope", "sink", "tail", "taken", "tap", "type", "writers", "written",
+        "change", "closed", "ended", "ending", "error", "giver", "holders", "hurried", "joined",
+        "more", "pace", "scope", "sink", "tail", "taken", "tap", "type", "writers", "written",
     )  # fmt: skip
 
     def __init__(self, giver: str, chunk_type: Type = ANY) -> None:
@@ -48,6 +49,7 @@ class Pipe:
         self.ending: anyio.Event | None = None
         self.writers: list[anyio.Event] = []
         self.sink: Pipe | None = None  # an outer graph's pipe, which gets each chunk too
+        self.change: Adapter | None = None  # on its way there
         self.tap: Callable[[Any], None] | None = None
         self.pace: Pipe | None = None  # the run's events, which may hold the producer back
 
@@ -63,7 +65,7 @@ class Pipe:
             self.more.set()
             self.more = None
         if self.sink:
-            self.sink.put(chunk)
+            self.sink.put(self.change(chunk) if self.change else chunk)
         if self.written % WINDOW == 0:
             return True
         return self.written - self.taken >= WINDOW and self.is_full()
@@ -197,18 +199,18 @@ class Stream:
             async for _ in reader:
                 pass
 
-    async def pour(self, out: Pipe) -> None:
+    async def pour(self, out: Pipe, change: Adapter | None = None) -> None:
         """Pass the chunks on. The producer writes straight through, so depth adds no buffer."""
         pipe = self.pipe
         with self.open() as reader:
             if pipe.sink:
                 async for chunk in reader:
-                    await out.send(chunk)
+                    await out.send(change(chunk) if change else chunk)
                 return
             for chunk in reader.at_hand(mark=False):
-                out.put(chunk)
+                out.put(change(chunk) if change else chunk)
             reader.cell = [None, None]  # holds the pipe open, and none of its chunks
-            pipe.sink = out
+            pipe.sink, pipe.change = out, change
             pipe.wake_writers()
             try:
                 await reader.wait_for_end()
@@ -300,8 +302,7 @@ async def piped(
         try:
             await pipe.fill(produce)
         except BaseException as error:
-            if is_cancel(error):
-                raise
+            group.let_cancel_through(error)
             if out:
                 out.hurry()
             group.fail(error, gently=out is not None)

@@ -23,11 +23,12 @@ CLEAN_UP_SECONDS = 0.1
 class Worker:
     """Lets blocking calls made inside a thread find its run's loop, and be cancelled with it."""
 
-    __slots__ = ("loop", "scopes")
+    __slots__ = ("calls", "loop")
 
     def __init__(self) -> None:
         self.loop = Loop()
-        self.scopes: set[anyio.CancelScope] | None = set()  # None once the thread is abandoned
+        # Each call under way, with the event of its end. None once the thread is abandoned.
+        self.calls: dict[anyio.CancelScope, anyio.Event] | None = {}
 
 
 WORKER: ContextVar[Worker | None] = ContextVar("edgewise.worker", default=None)
@@ -49,9 +50,12 @@ async def in_thread(turn: Turn | None, fn: Callable[[], T], *, pooled: bool = Tr
         if is_cancel(error):
             if turn:
                 turn.abandoned = True
-            scopes, worker.scopes = worker.scopes, None
-            for scope in scopes or ():
+            calls, worker.calls = dict(worker.calls or {}), None
+            for scope in calls:
                 scope.cancel()
+            with anyio.CancelScope(shield=True):
+                for ended in calls.values():
+                    await ended.wait()
         raise
 
 

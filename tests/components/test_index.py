@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anyio
 import pytest
+
 from edgewise.components import Document, RetrieverOptions, SearchError, SqliteIndex
 from edgewise.compose import Chain, at
 

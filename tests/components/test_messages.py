@@ -1,9 +1,10 @@
 import random
 
 import pytest
+from pydantic import ValidationError
+
 from edgewise.components import ImagePart, Message, TextPart, ToolCall, Usage, text
 from edgewise.compose import concat
-from pydantic import ValidationError
 
 say = Message.assistant
 

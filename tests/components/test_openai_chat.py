@@ -5,6 +5,7 @@ import traceback
 
 import anyio
 import pytest
+
 from edgewise.components import (
     ChatOptions,
     ImagePart,

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 import pytest
+
 from edgewise.components import (
     ChatTemplate,
     Document,

@@ -351,7 +351,7 @@ async def test_a_join_after_a_loop_holds_the_latest_delivery():
         ({"first": first_of("b", "a"), "second": "a"}, pair, ["a.a|a.a", "b.b|none"]),
         ({"x": "a", "y": "b"}, keep_mapping, [{"x": "a.a"}, {"y": "b.b"}]),
         ({"x": "a", "y": "b"}, lambda fields: fields, [{"x": "a.a"}, {"y": "b.b"}]),
-        ({"x": "a", "y": "b"}, passthrough, [{"x": "a.a"}, {"y": "b.b"}]),
+        ({"x": "a", "y": "b"}, lambda joined: joined, [{"x": "a.a"}, {"y": "b.b"}]),
     ],
 )
 async def test_a_dag_join_leaves_out_what_was_skipped(source, node, results):

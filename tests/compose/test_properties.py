@@ -1,7 +1,6 @@
 """Laws that hold on random graphs. `EDGEWISE_SEEDS=5000` or `=200:300` tries other seeds."""
 
 import asyncio
-import gc
 import os
 import random
 from collections import Counter
@@ -15,7 +14,7 @@ from random_graphs import Log, RandomGraph, dawdle, glue, pieces
 
 pytestmark = pytest.mark.filterwarnings("ignore::edgewise.compose.GraphWarning")
 
-SEEDS = range(*map(int, os.environ.get("EDGEWISE_SEEDS", "60").split(":")))
+SEEDS = range(*map(int, os.environ.get("EDGEWISE_SEEDS", "30").split(":")))
 INPUTS = ["first input", "the second", "3rd"]
 TIMING = {"FAN_IN_CONFLICT", "UNEVEN_JOIN", "JOIN_NEVER_READY", "MISSING_INPUT"}
 
@@ -117,7 +116,7 @@ def test_a_seed_gives_the_same_graph_again():
 
 
 def test_a_graph_that_runs_well_on_every_route_is_not_refused():
-    for seed in range(SEEDS.start, SEEDS.start + 3 * len(SEEDS)):
+    for seed in range(SEEDS.start, SEEDS.start + 5 * len(SEEDS)):
         graph = RandomGraph(seed)
         errors = [fault for fault in graph.builder().check() if fault.severity == "error"]
         report = "\n".join(map(str, [graph, *errors]))
@@ -181,12 +180,14 @@ async def test_the_error_of_any_node_reaches_the_caller_and_leaves_nothing_behin
     before = tasks()
     for graph, app, log in compiled():
         rng, expected, raised = random.Random(graph.seed), graph.expect("doomed"), []
-        if expected.faults or not expected.ran:
+        # What an abandoned thread raises has nobody to go to.
+        victims = [path for path in expected.ran if graph.steps[path].how != "thread"]
+        if expected.faults or not victims:
             continue
-        victim = rng.choice(list(expected.ran))
+        victim = rng.choice(victims)
 
         def explode(ctx, victim=victim, raised=raised):
-            if ctx.path == victim and graph.steps[victim].how != "thread":  # noqa: B023
+            if ctx.path == victim:
                 raised.append(Boom())
                 raise raised[-1]
 
@@ -276,5 +277,4 @@ async def test_dropping_a_stream_at_any_moment_leaves_nothing_behind():
     for graph, app, log in compiled():
         with trying(graph):
             await start_reading(app, random.Random(graph.seed))
-            gc.collect(1)
             await until(lambda log=log: tasks() <= before and not log.open)

@@ -759,6 +759,22 @@ async def test_an_error_reaches_the_caller_while_a_reader_is_busy_elsewhere(trig
     assert (await read_to_error(app.stream(""), KeyError))[0] == ["0"]
 
 
+async def test_an_error_is_not_lost_when_nobody_reads_its_stream_any_more():
+    raised = anyio.Event()
+
+    async def fail(text: str) -> AsyncIterator[str]:
+        yield text
+        raised.set()
+        raise KeyError(text)
+
+    async def leave(chunks: AsyncIterator[str]) -> str:
+        await raised.wait()
+        return "left"
+
+    with pytest.raises(KeyError):
+        await line(nested(fail, 3), leave).compile().invoke("x")
+
+
 async def test_a_broken_stream_never_looks_complete_to_its_reader(trigger):
     finished = []
 

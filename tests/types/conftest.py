@@ -1,4 +1,5 @@
 import pytest
+
 from edgewise.compose import END, START, Graph
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Annotated, Any, AnyStr, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 import pytest
-from edgewise.compose import END, START, Graph
 from pydantic import BaseModel
+
+from edgewise.compose import END, START, Graph
 
 HERE = Path(__file__).parent
 STREAMS = ("Iterator", "Iterable", "Generator", "Awaitable", "Coroutine", "Countdown", "Tokens")

@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Any, Literal, TypedDict
 
 import pytest
+
 from edgewise.compose import concat, register_concat
 
 

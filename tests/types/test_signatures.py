@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, NotRequired, TypedDict, TypeVar
 
 import pytest
+
 from edgewise.compose import END, START, Graph
 
 if TYPE_CHECKING:

@@ -15,9 +15,10 @@ from typing import (
 )
 
 import pytest
-from edgewise.compose import END, START, Graph, RunError, const
 from pydantic import BaseModel, Field, ValidationError, field_validator
 from typing_extensions import TypeAliasType
+
+from edgewise.compose import END, START, Graph, RunError, const
 
 T = TypeVar("T")
 UserId = NewType("UserId", int)

@@ -1,4 +1,5 @@
 import pytest
+
 from edgewise.compose import Chain
 from edgewise.visualize import MermaidGenerator, to_mermaid
 

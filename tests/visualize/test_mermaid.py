@@ -9,6 +9,7 @@ from enum import Enum
 from typing import Literal
 
 import pytest
+
 from edgewise.compose import (
     END,
     START,

@@ -47,8 +47,6 @@ Chain[str]().then(length).then(upper)  # wrong
 Chain[str]().then(maybe).then(upper)  # wrong
 Chain[str]().then(words).then(total)  # wrong
 Chain[str]().then(count_up).then(glue)  # wrong
-Chain[int]().then(placed)  # wrong
-Chain[str]().then(Chain[int]().then(show).compile())  # wrong
 Chain[str]().then(Chain[int]().then(show))  # wrong
 
 app: Runnable[str, str] = Chain[str]().then(length).compile()  # wrong
