@@ -11,11 +11,13 @@ The layers, each importing only those below it:
 
 from .app import Runnable, runnable
 from .build.chain import Chain
+from .build.each import each
 from .build.functions import passthrough
 from .build.graph import Graph
 from .build.handles import Node, const, first_of
+from .build.stategraph import StateGraph
 from .build.workflow import Workflow
-from .control import at
+from .control import Command, Overwrite, Retry, Send, at
 from .errors import CompileError, Diagnostic, EdgewiseError, GraphWarning, RunError
 from .events import Chunk, Emitted, Event, NodeFailed, NodeFinished, NodeStarted
 from .plan.sources import END, START
@@ -27,6 +29,7 @@ __all__ = [
     "START",
     "Chain",
     "Chunk",
+    "Command",
     "CompileError",
     "Context",
     "Diagnostic",
@@ -39,12 +42,17 @@ __all__ = [
     "NodeFailed",
     "NodeFinished",
     "NodeStarted",
+    "Overwrite",
+    "Retry",
     "RunError",
     "Runnable",
+    "Send",
+    "StateGraph",
     "Workflow",
     "at",
     "concat",
     "const",
+    "each",
     "first_of",
     "passthrough",
     "register_concat",

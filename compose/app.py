@@ -11,9 +11,8 @@ from typing_extensions import TypeVar
 
 from .build.blueprint import site_of
 from .build.lower import Compiled, Lowering, default_name
-from .check.report import Report
-from .check.wiring import entry_feed
-from .errors import CompileError, GraphWarning, RunError
+from .check.stages import entry_feed
+from .errors import CompileError, GraphWarning, RunError, note
 from .events import Event, Hook
 from .plan.model import Plan
 from .runtime.entry import CallOptions, Entry, as_hooks
@@ -52,10 +51,9 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
         check_values: bool = False,
     ) -> None:
         heard_by = as_hooks(hooks)
-        site, lowering, report = site_of(node), Lowering(), Report()
+        site, lowering = site_of(node), Lowering()
         name = name or (default_name(node) if type(self) is Runnable else type(self).__name__)
-        made = lowering.node(name, node, (), site.scope, partial(report.add, None, site.location))
-        lowering.found |= report.found
+        made = lowering.root(node, name, site)
         title = made.body.name if isinstance(made.body, Plan) else name
         found = lowering.diagnostics()
         if errors := [fault for fault in found if fault.severity == "error"]:
@@ -179,7 +177,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
             except Exception as error:
                 if return_exceptions:
                     return error
-                error.add_note(f"in item {index} of the batch")
+                note(error, f"in item {index} of the batch")
                 raise
             finally:
                 advance()

@@ -1,21 +1,35 @@
 """Values with which users steer a run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from .errors import Path
-from .plan.sources import Ref, Source
+from .plan.sources import Ref
+
+T_co = TypeVar("T_co", covariant=True, default=Any)
+Goto_co = TypeVar("Goto_co", covariant=True, default=Any)
+Update_co = TypeVar("Update_co", covariant=True, default=Any)
+
+
+def name_of(target: object) -> object:
+    """The name behind a handle or an enum member. Anything else comes back as it is."""
+    source = getattr(target, "_source", None)
+    if isinstance(source, Ref):
+        return source.name
+    return target.value if isinstance(target, Enum) else target
 
 
 def as_path(where: object) -> Path:
     """A name, a handle, or a sequence of them."""
     if isinstance(where, tuple | list):
         return tuple(name for part in where for name in as_path(part))
-    source: Source | None = getattr(where, "_source", None)
-    if isinstance(source, Ref):
-        return (source.name,)
-    if not isinstance(where, str):
+    if not isinstance(name := name_of(where), str):
         raise TypeError(f"a node is given by its name, its handle or a path, not by {where!r}")
-    return (where,)
+    return (name,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,3 +44,42 @@ def at(path: object, *options: object) -> Aimed:
     `path` is a name, a handle, or a tuple of them from the root graph down.
     """
     return Aimed(as_path(path), options)
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Try a node up to `attempts` times in all, while it raises one of the classes in `on`.
+
+    The wait starts at `delay` seconds and doubles, up to a minute, with jitter.
+    """
+
+    attempts: int = 3
+    on: type[Exception] | tuple[type[Exception], ...] = (Exception,)
+    delay: float = 0.5
+
+
+@dataclass(frozen=True)
+class Overwrite(Generic[T_co]):
+    """A change that replaces a state field, and bypasses its reducer."""
+
+    value: T_co
+
+
+@dataclass(frozen=True)
+class Send(Generic[T_co]):
+    """From a router or in `goto`: run `node` once, on `value` in place of the state."""
+
+    node: object
+    value: T_co
+
+
+@dataclass(frozen=True)
+class Command(Generic[Goto_co, Update_co]):
+    """What a `StateGraph` node returns to both change the state and say where to go next.
+
+    `Command[Literal["a", "b"]]` declares where it may go, and a second argument its changes.
+    `goto` is a name, a `Send`, or a list of them. The node's own edges are followed as well.
+    """
+
+    update: Update_co | None = None
+    goto: Goto_co | Send[Any] | Sequence[Goto_co | Send[Any]] | None = None

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -91,3 +92,8 @@ def suggest(name: object, known: Iterable[object]) -> str:
     if close := nearest(name, known):
         return f"did you mean {close!r}?"
     return f"choose from {listing(known)}" if known else "there are none to choose from"
+
+
+def note(error: BaseException, text: str) -> None:
+    with suppress(AttributeError):  # a frozen dataclass takes no notes
+        error.add_note(text)

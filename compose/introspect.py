@@ -1,7 +1,7 @@
 """The door through which the other edgewise packages read a plan. Not public."""
 
 from .app import Runnable
-from .build.blueprint import Blueprint
+from .build.blueprint import Blueprint, Site
 from .build.chain import Chain
 from .build.lower import Builder, Lowering
 from .errors import Diagnostic
@@ -33,4 +33,7 @@ def plan_of(graph: object) -> tuple[Plan, list[Diagnostic]]:
     if not isinstance(graph, Builder):
         raise TypeError(f"expected a builder or a Runnable, but got {graph!r:.60}")
     lowering = Lowering()
-    return lowering.plan(graph), lowering.diagnostics()
+    body = lowering.root(graph, graph._name or "", Site("")).body
+    if not isinstance(body, Plan):
+        return plan_of(Chain().then(graph))
+    return body, lowering.diagnostics()

@@ -9,10 +9,23 @@ from enum import Enum
 from types import NoneType
 from typing import Literal
 
+from ..compose.control import Command
 from ..compose.errors import Diagnostic, Path
-from ..compose.plan.model import Feed, Link, Node, Plan
-from ..compose.plan.sources import END, START, Const, Fields, FirstOf, Items, Pick, Ref, Source
-from ..compose.types import Type, pick
+from ..compose.plan.model import Each, Feed, Link, Node, Plan
+from ..compose.plan.sources import (
+    END,
+    START,
+    STATE,
+    Const,
+    Fields,
+    FirstOf,
+    Items,
+    Pick,
+    Ref,
+    Source,
+    walk,
+)
+from ..compose.types import ANY, Type, class_of, members, pick
 
 # A subgraph is drawn wherever it is used, so a small plan can have a huge picture.
 MAX_BOXES = 100_000
@@ -98,7 +111,10 @@ class Sketch:
 class _Level:
     """Draws one graph. Arrows enter a node at `entries[name]`, and leave it at `exits[name]`."""
 
-    def __init__(self, sketch: Sketch, plan: Plan, path: Path, boxes: list[Box]) -> None:
+    def __init__(
+        self, sketch: Sketch, plan: Plan, path: Path, boxes: list[Box], level: int = 0
+    ) -> None:
+        self.level = level
         self.sketch = sketch
         self.plan = plan
         self.path = path
@@ -116,19 +132,25 @@ class _Level:
 
     def add_node(self, node: Node) -> None:
         name, sketch = node.name, self.sketch
+        body, path = node.body, (*self.path, name)
+        while isinstance(body, Each):
+            body, path = body.inner.body, (*path, body.inner.name)
         if name in (START, END):
             box = self.add_box("terminal", _name(name))
         else:
-            box = self.add_box("graph" if isinstance(node.body, Plan) else "node", name)
+            box = self.add_box("graph" if isinstance(body, Plan) else "node", _title(node))
         sketch.at_path[*self.path, name] = self.entries[name] = self.exits[name] = box
-        if isinstance(node.body, Plan) and (sketch.depth is None or len(self.path) < sketch.depth):
-            inner = _Level(sketch, node.body, (*self.path, name), box.inside)
+        if isinstance(body, Plan) and (sketch.depth is None or self.level < sketch.depth):
+            inner = _Level(sketch, body, path, box.inside, self.level + 1)
             self.entries[name], self.exits[name] = inner.entries[START], inner.exits[END]
 
     def add_link(self, link: Link) -> None:
         if _is_nothing(link.source) and all(self.plan.nodes[name].after for name in link.targets):
             return
         tail = self.tail(link.source)
+        if link.anywhere and Command in map(class_of, members(self.type_of(link.source) or ANY)):
+            note = self.add_box("constant", "any node")
+            self.sketch.arrows.append(Arrow("arm", tail, note, "goto"))
         for name, label in _arms(link).items():
             # A switch's classes already say what each arm gets.
             feed = None if link.kind == "switch" else link.feeds.get(name)
@@ -154,8 +176,9 @@ class _Level:
         if node.input and not _is_nothing(node.input):
             given = node.reading.type if node.reading else None
             for key, source, known in _leaves(node.input, given):
-                label = _keyed(key, self.describe(source, known))
-                arrows.append(Arrow("read", self.tail(source), entry, label))
+                if STATE not in walk(source):  # every node reads the state, so that says nothing
+                    label = _keyed(key, self.describe(source, known))
+                    arrows.append(Arrow("read", self.tail(source), entry, label))
         arrows += (Arrow("edge", self.exits[name], entry, "after") for name in node.after)
 
     def tail(self, source: Source) -> Box:
@@ -188,7 +211,8 @@ class _Level:
     def describe(self, source: Source, known: Type | None = None) -> str:
         """The fields picked and the type. A join has them on the arrows into it."""
         found = self.type_of(source)
-        shown = str(known or found) if found and self.sketch.types else ""
+        typed = self.sketch.types and (known or not self.plan.schema)  # else it only says when
+        shown = str(known or found) if found and typed else ""
         return _keyed(_picks(source), shown)
 
     def type_of(self, source: Source) -> Type | None:
@@ -209,8 +233,20 @@ def _arms(link: Link) -> dict[str, str]:
     for label, name in link.arms.items():
         # END is no target of a workflow's branch, but choosing it is a way out all the same.
         if name in labels or name == END:
-            labels.setdefault(name, []).append(_arm_label(label))
-    return {name: ", ".join(found) for name, found in labels.items()}
+            labels.setdefault(name, []).append(_route(link, label, name))
+    return {name: ", ".join(dict.fromkeys(found)) for name, found in labels.items()}
+
+
+def _route(link: Link, label: object, target: str) -> str:
+    if link.kind == "goto":
+        return "goto"
+    if link.by_label is not None and target not in link.by_label:
+        return "Send" if link.sends is ANY else f"Send[{link.sends}]"
+    return _arm_label(label)
+
+
+def _title(node: Node) -> str:
+    return f"{node.name} (each)" if isinstance(node.body, Each) else node.name
 
 
 def _parts(join: Source) -> list[tuple[str, Source]]:

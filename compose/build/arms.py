@@ -7,21 +7,13 @@ from types import NoneType
 from typing import Any
 
 from ..check.hints import uncovered
+from ..check.report import Complain
+from ..control import Send, name_of
 from ..errors import listing
 from ..plan.model import Link
-from ..plan.sources import Ref
 from ..types import ANY, Type, arguments, checker, class_of, labels, members, parse, union
-from .functions import Complain
-from .handles import Node
 
 _MANY = (list, set, frozenset, abc.Sequence, abc.Set, abc.Collection, abc.Iterable)
-
-
-def name_of(target: object) -> object:
-    """The name behind a handle. Anything else comes back as it is, to be judged later."""
-    if isinstance(target, Node) and isinstance(target._source, Ref):
-        return target._source.name
-    return target.value if isinstance(target, Enum) else target
 
 
 def switch_arms(link: Link, targets: object, complain: Complain) -> dict[Any, Any]:
@@ -49,22 +41,31 @@ def branch_arms(link: Link, targets: object, complain: Complain) -> dict[Any, An
     """Also decides whether the router picks one arm, and which arms it never picks."""
     assert link.router
     label_type, link.single = _label_type(link.router.output)
+    sends = [t for t in members(label_type) if class_of(t) is Send]
+    label_type = union(t for t in members(label_type) if t not in sends)
+    if sends or label_type is ANY:
+        link.sends = union((arguments(t, Send) or (ANY,))[0] for t in sends or [ANY])
     known, who = labels(label_type), f"the router after {link.source}"
     if isinstance(targets, Mapping):
         arms = dict(targets)
     elif isinstance(targets, list | tuple):
         arms = {str(name_of(target)): target for target in targets}
-    elif targets is None and known is not None:
+    elif targets is None and known and not sends:
         arms = {label: label for label in known if isinstance(name_of(label), str)}
     else:
         hint = "pass targets as a dict or a list, or annotate it with a Literal of node names"
-        complain("BAD_EDGE", f"{who} gives {label_type}, which names no targets", hint)
+        complain("BAD_EDGE", f"{who} gives {link.router.output}, which names no targets", hint)
         return {}
     for label in known or ():
         if isinstance(label, Enum) and label not in arms and label.value in arms:
             arms[label] = arms.pop(label.value)
     if missing := uncovered(who, known or (), arms):
         complain(*missing)
+    if sends:
+        link.single = False
+        if known is not None:
+            link.by_label = frozenset(str(name_of(arms[key])) for key in known if key in arms)
+        return arms
     possible = checker(label_type)
     unused = [label for label in arms if not possible(label)]
     if unused and len(unused) == len(arms) and not missing:

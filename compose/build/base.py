@@ -23,7 +23,7 @@ class Compilable(Builder, Generic[I_contra, O_co]):
     def check(self) -> list[Diagnostic]:
         """Every error and warning that `compile()` would find. The builder stays open."""
         lowering = Lowering()
-        lowering.plan(self)
+        lowering.root(self, self._name or "", self._site)
         return lowering.diagnostics()
 
     def compile(

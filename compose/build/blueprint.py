@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal, TypedDict
 
+from ..control import Retry
 from ..plan.model import Kind
 from ..types import ANY, Type
 from .handles import Expression, Node, Target, as_handle
@@ -17,6 +18,9 @@ Scope = Mapping[str, Any] | None
 class RunOptions(TypedDict, total=False):
     """The options of `add_node` that leave a node's types as they are."""
 
+    retry: Retry | None
+    timeout: float | None
+    fallback: object
     inline: bool
     share_state: bool
     after: Sequence[Target]
@@ -66,7 +70,6 @@ class Blueprint:
     state_factory: Any = None
     max_steps: Any = None
     copy: Any = None
-    by_data: bool = False  # a Workflow: no edges, and a branch to END picks no node
     owner: object = None
     nodes: list[NodeSpec] = field(default_factory=list)
     links: list[LinkSpec] = field(default_factory=list)
@@ -113,12 +116,13 @@ def _locals(frame: FrameType | None, names: list[str]) -> Scope:
     return ChainMap(*found) if found else None
 
 
-def node_spec(name: object, node: object, options: Mapping[str, Any]) -> NodeSpec:
+def node_spec(name: object, node: object, options: Mapping[str, Any], **own: object) -> NodeSpec:
+    """`own` has the options that only this builder takes."""
     if unknown := options.keys() - NodeOptions.__optional_keys__:
         known = ", ".join(sorted(NodeOptions.__optional_keys__))
         raise TypeError(f"a node has no option {min(unknown)!r}; its options are {known}")
-    options = {key: value for key, value in options.items() if value is not None}
-    site = site_of(node, *(value for value in options.values() if callable(value)))
+    options = {key: value for key, value in {**options, **own}.items() if value is not None}
+    site = site_of(node, *(options[key] for key in ("pre", "post", "fallback") if key in options))
     if "input" in options:
         options["input"] = as_handle(options["input"])  # now, as the user may change a dict later
     return NodeSpec(name, node, options, site)

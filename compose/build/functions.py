@@ -1,10 +1,11 @@
 """Any function or component into one description. Each signature is read once."""
 
 from collections import abc
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ..check.report import Complain
 from ..plan.model import Call, Function, Intake
 from ..runtime.context import Context
 from ..runtime.output import Output
@@ -29,7 +30,6 @@ from ..types import (
 from .blueprint import Scope
 
 T = TypeVar("T")
-Complain = Callable[[str, str, str], None]  # code, message, hint
 
 METHODS = ("invoke", "stream", "collect", "transform")
 _ASYNC = (abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)

@@ -1,7 +1,6 @@
 """The builder whose edges are written out."""
 
 from collections.abc import Callable, Mapping
-from itertools import pairwise
 from typing import Any, Generic, Literal, overload
 
 from typing_extensions import TypeVar
@@ -9,7 +8,7 @@ from typing_extensions import TypeVar
 from .base import I, O
 from .blueprint import Blueprint
 from .handles import Expression, Node, Target
-from .wired import Wired, state_type, type_arguments
+from .wired import Typed, state_type, type_arguments
 
 S = TypeVar("S", default=None)
 T = TypeVar("T")
@@ -17,30 +16,7 @@ T = TypeVar("T")
 _MODES = {"any_predecessor": "pregel", "all_predecessor": "dag"}
 
 
-class Edged(Wired[I, O]):
-    @overload
-    def add_edge(
-        self,
-        source: Node[Any, T] | str | list[Any] | tuple[Any, ...] | Mapping[str, Any],
-        target: Node[T, Any] | str,
-    ) -> None: ...
-    @overload
-    def add_edge(self, source: Expression, target: Target, *, narrow: bool) -> None: ...
-    def add_edge(self, source: Expression, target: Target, *, narrow: bool = False) -> None:
-        """Hand `source` to `target`. A list or a dict of sources is a join, which waits for all.
-
-        `narrow=True` accepts a source of a wider type, and checks its values at run time.
-        """
-        self._add_edge(source, target, narrow)
-
-    def add_edges(self, *nodes: Expression) -> None:
-        """Add an edge from each of `nodes` to the next."""
-        self._open_record()
-        for source, target in pairwise(nodes):
-            self._add_edge(source, target)
-
-
-class Graph(Edged[I, O], Generic[I, O, S]):
+class Graph(Typed[I, O], Generic[I, O, S]):
     """A graph from `I` to `O`, with a fresh state `S` for each run if that is given.
 
     By default it runs in steps and may have cycles, which stop after `max_steps` (100). With
@@ -65,6 +41,25 @@ class Graph(Edged[I, O], Generic[I, O, S]):
             hint = 'use "any_predecessor" (Pregel) or "all_predecessor" (DAG)'
             fault = (self._record.location, "BAD_OPTION", f"trigger is {trigger!r}", hint)
             self._record.faults.append(fault)
+
+    @overload
+    def add_edge(
+        self,
+        source: Node[Any, T] | str | list[Any] | tuple[Any, ...] | Mapping[str, Any],
+        target: Node[T, Any] | str,
+    ) -> None: ...
+    @overload
+    def add_edge(self, source: Expression, target: Target, *, narrow: bool) -> None: ...
+    def add_edge(self, source: Expression, target: Target, *, narrow: bool = False) -> None:
+        """Hand `source` to `target`. A list or a dict of sources is a join, which waits for all.
+
+        `narrow=True` accepts a source of a wider type, and checks its values at run time.
+        """
+        self._add_edge(source, target, narrow)
+
+    def add_edges(self, *nodes: Expression) -> None:
+        """Add an edge from each of `nodes` to the next."""
+        self._add_edges(nodes)
 
     def _blueprint(self) -> Blueprint:
         blueprint = super()._blueprint()

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Never, TypeAlias, Unpack, overload
 
 from typing_extensions import TypeVar
@@ -66,6 +67,47 @@ class Wired(Compilable[I, O]):
 
     __iter__ = None
 
+    def add_branch(
+        self,
+        source: Expression,
+        router: Callable[..., object],
+        targets: Mapping[Any, Target] | Sequence[Target] | None = None,
+    ) -> None:
+        """Hand `source` to the targets whose labels `router` returns: one, or a list or set.
+
+        `targets` maps labels to nodes, or lists nodes whose names are the labels. Leave it out
+        if the router is annotated with a `Literal` or an `Enum` of node names.
+        """
+        link = LinkSpec("branch", as_handle(source), _copy(targets), site_of(router), router, True)
+        self._open_record().links.append(link)
+
+    def add_switch(self, source: Expression, targets: Mapping[Any, Target]) -> None:
+        """Hand `source` to the target of the first class that it is an instance of.
+
+        Each target gets the narrowed type. `None` is a key too, and `object` catches the rest.
+        """
+        link = LinkSpec("switch", as_handle(source), _copy(targets), site_of())
+        self._open_record().links.append(link)
+
+    def _add_node(
+        self, name: str, node: object, options: Mapping[str, Any], **own: object
+    ) -> Node[Any, Any]:
+        self._open_record().nodes.append(node_spec(name, node, options, **own))
+        return self[name]
+
+    def _add_edges(self, nodes: Sequence[Expression]) -> None:
+        self._open_record()
+        for source, target in pairwise(nodes):
+            self._add_edge(source, target)
+
+    def _add_edge(self, source: object, target: object, narrow: bool = False) -> None:
+        link = LinkSpec("edge", as_handle(source), target, site_of(), narrow=narrow)
+        self._open_record().links.append(link)
+
+
+class Typed(Wired[I, O]):
+    """Its handles carry their nodes' types, for type checkers to follow."""
+
     @overload
     def add_node(
         self, name: str, node: Runnable[A, B] | Compilable[A, B], **options: Unpack[RunOptions]
@@ -92,37 +134,11 @@ class Wired(Compilable[I, O]):
         """Add a function, a component, a builder or a `Runnable`, and return its handle.
 
         `input=` says what the node gets; the edges into it then say only when. `pre` and `post`
-        are handlers of `(value, state)`. `inline=True` runs a plain `def` on the event loop, and
-        `share_state=True` gives a subgraph this graph's state.
+        are handlers of `(value, state)`. `retry` takes a `Retry`, `timeout` is seconds for each
+        attempt, and `fallback` is a node for when those have failed. `inline=True` runs a plain
+        `def` on the event loop, and `share_state=True` gives a subgraph this graph's state.
         """
-        self._open_record().nodes.append(node_spec(name, node, options))
-        return self[name]
-
-    def add_branch(
-        self,
-        source: Expression,
-        router: Callable[..., object],
-        targets: Mapping[Any, Target] | Sequence[Target] | None = None,
-    ) -> None:
-        """Hand `source` to the targets whose labels `router` returns: one, or a list or set.
-
-        `targets` maps labels to nodes, or lists nodes whose names are the labels. Leave it out
-        if the router is annotated with a `Literal` or an `Enum` of node names.
-        """
-        link = LinkSpec("branch", as_handle(source), _copy(targets), site_of(router), router, True)
-        self._open_record().links.append(link)
-
-    def add_switch(self, source: Expression, targets: Mapping[Any, Target]) -> None:
-        """Hand `source` to the target of the first class that it is an instance of.
-
-        Each target gets the narrowed type. `None` is a key too, and `object` catches the rest.
-        """
-        link = LinkSpec("switch", as_handle(source), _copy(targets), site_of())
-        self._open_record().links.append(link)
-
-    def _add_edge(self, source: object, target: object, narrow: bool = False) -> None:
-        link = LinkSpec("edge", as_handle(source), target, site_of(), narrow=narrow)
-        self._open_record().links.append(link)
+        return self._add_node(name, node, options)
 
 
 def _copy(targets: object) -> object:

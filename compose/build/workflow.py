@@ -8,10 +8,10 @@ from .base import I, O
 from .blueprint import Blueprint, site_of
 from .graph import S
 from .handles import Expression
-from .wired import Wired, state_type, type_arguments
+from .wired import Typed, state_type, type_arguments
 
 
-class Workflow(Wired[I, O], Generic[I, O, S]):
+class Workflow(Typed[I, O], Generic[I, O, S]):
     """A DAG from `I` to `O` in which each node's `input=` is its edge.
 
     `after=[...]` adds order without data: the node waits until those have finished or been
@@ -25,9 +25,7 @@ class Workflow(Wired[I, O], Generic[I, O, S]):
         state_factory: Callable[[], object] | None = None,
         copy: Callable[[Any], Any] | None = None,
     ) -> None:
-        super().__init__(
-            name, kind="Workflow", state_factory=state_factory, copy=copy, by_data=True
-        )
+        super().__init__(name, kind="Workflow", state_factory=state_factory, copy=copy)
         self._has_output = False
 
     def set_output(self, source: Expression) -> None:

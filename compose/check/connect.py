@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from ..errors import listing, suggest
 from ..plan.guards import extractor, guard, maker
-from ..plan.model import Arguments, Intake, Kind
+from ..plan.model import Arguments, Feed, Intake, Kind, Link
+from ..plan.schema import Schema
 from ..plan.sources import Adapted, Adapter, Const, Fields, FirstOf, Items, Pick, Ref, Source
 from ..types import (
     ANY,
@@ -29,6 +30,7 @@ from ..types import (
     record,
     union,
 )
+from .changes import change_faults
 from .hints import code, mend
 from .report import Fault
 
@@ -44,6 +46,7 @@ class Connector:
     kind: Kind = "Graph"
     narrow: bool = False
     narrowed: Mapping[str, Type] = field(default_factory=dict)  # by a switch, by source text
+    doubts: bool = False  # a narrowed source may have changed since
     skips: bool = False  # sources may be skipped
     copy: Adapter | None = None
     shared: Collection[str] = ()  # nodes whose output goes to several takers
@@ -79,6 +82,12 @@ class Connector:
         self.faults.append(("UNKNOWN_FIELD", message, hint))
         return ANY
 
+    def feed(self, source: Source, intake: Intake | None, link: Link | None = None) -> Feed:
+        """Without an `intake`, the source says only when."""
+        given = self.type_of(source)
+        bound = self.into(source, intake) if intake else None
+        return Feed(source, bound or source, given, link, carries=bound is not None)
+
     def into(self, source: Source, intake: Intake) -> Source | None:
         """The source as `intake` needs it, or None if it takes nothing from it."""
         if isinstance(source, FirstOf) and str(source) not in self.narrowed:
@@ -87,12 +96,24 @@ class Connector:
         make = dict if intake.how == "dict" else Arguments
         if isinstance(source, Fields) and _binds(source, intake):
             return self._fields(source, intake.parameters, self.taker, make, intake.rest)
+        if intake.schema:
+            return self._changes(source, intake.schema)
         if intake.how == "nothing":
             self.type_of(source)
             return None
         if intake.how == "whole":
             return self._value(source, intake.type, self.taker)
         return self._spread(source, intake.parameters, make)
+
+    def _changes(self, source: Source, schema: Schema) -> Source:
+        """The input of a StateGraph, which checks it again as it starts."""
+        if isinstance(source, Fields):
+            known = {key: Field(field.change, False) for key, field in schema.fields.items()}
+            return self._fields(source, known, self.taker, dict, None)
+        for member in members(self.type_of(source)):
+            if not fits(member, schema.type) or schema.is_dict:
+                self.faults += change_faults(member, self.giver or str(source), schema)
+        return self._copied(source)
 
     def _value(self, source: Source, wanted: Type, taker: str) -> Source:
         if isinstance(source, FirstOf) and str(source) not in self.narrowed:
@@ -112,7 +133,7 @@ class Connector:
 
     def _needs_check(self, source: Source, given: Type, wanted: Type, taker: str) -> bool:
         if fits(given, wanted, self.bindings):
-            return is_vague(given, wanted)
+            return is_vague(given, wanted) or (self.doubts and str(source) in self.narrowed)
         if not (self.narrow and overlaps(given, wanted)):
             message = f"{self.giver or source} gives {given}, but {taker} takes {wanted}"
             target = self.target if taker == self.taker else None
@@ -224,8 +245,8 @@ class Connector:
 
 def _binds(source: Fields, intake: Intake) -> bool:
     """Whether the keys of a dict join are meant as the taker's parameters."""
-    if intake.how in ("parameters", "dict"):
-        return True
+    if intake.how in ("parameters", "dict", "changes"):
+        return intake.how != "changes"
     named = [key in intake.parameters for key in source.items]
     if named and all(named):
         return True

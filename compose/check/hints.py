@@ -5,12 +5,14 @@ from json import dumps
 
 from ..errors import listing
 from ..plan.model import Kind
-from ..plan.sources import END, START, Const, Fields, Items, Pick, Ref, Source
+from ..plan.sources import END, START, STATE, Const, Fields, Items, Pick, Ref, Source
 from ..types import ANY, Type, arguments, class_of, fields, fits, generic, members, overlaps, union
 from .report import Fault
 
 
 def code(source: Source | str) -> str:
+    if source is STATE:
+        return "g.state"
     if isinstance(source, Ref):
         source = source.name
     if isinstance(source, str):
@@ -25,7 +27,7 @@ def code(source: Source | str) -> str:
 
 
 def pick_code(base: Source, key: str | int) -> str:
-    handle = f"g[{code(base)}]" if isinstance(base, Ref) else code(base)
+    handle = f"g[{code(base)}]" if type(base) is Ref else code(base)
     return f"{handle.replace('g[START]', 'g.start')}[{dumps(key, ensure_ascii=False)}]"
 
 
@@ -38,6 +40,8 @@ def mend(source: Source, given: Type, wanted: Type, target: str | None, kind: Ki
     """`target` is the node that takes the value directly, if one does."""
     if isinstance(source, Const):
         return f"change the constant to a {wanted}"
+    if source is STATE:
+        return f"name its parameter after a field of the state, or annotate it with {given}"
     can_narrow = target is not None and kind == "Graph"
     left = [member for member in members(given) if not fits(member, wanted)]
     if len(left) < len(members(given)):
@@ -49,7 +53,7 @@ def mend(source: Source, given: Type, wanted: Type, target: str | None, kind: Ki
         return f"{union(left)} is not handled: use {way}{', or narrow=True' * can_narrow}"
     item = arguments(given, Sequence) if class_of(given) not in (str, bytes) else None
     if item and fits(item[0], wanted):
-        return f"pick one item, as in {pick_code(source, 0)}, or take the whole {given}"
+        return f"run it on every item with each(...), or pick one, as in {pick_code(source, 0)}"
     if kind != "Chain":
         for name, field in (fields(given) or {}).items():
             if field.type is not ANY and fits(field.type, wanted):

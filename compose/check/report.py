@@ -1,9 +1,13 @@
 """Where the checks put what they find."""
 
+from collections.abc import Callable, Iterable
+from functools import partial
+
 from ..errors import Diagnostic, Path
 from ..plan.sources import START
 
 Fault = tuple[str, str, str]  # code, message, hint
+Complain = Callable[[str, str, str], None]
 
 _WARNINGS = {"UNRESOLVED_TYPE", "UNUSED_ROUTE", "EDGE_AND_BRANCH"}
 
@@ -24,3 +28,10 @@ class Report:
             self.found[Diagnostic(code, "warning", message, hint, path, location)] = None
         else:
             self.found[Diagnostic(code, "error", message, hint, path, location)] = None
+
+    def at(self, node: object, location: str) -> Complain:
+        return partial(self.add, node if isinstance(node, str) else None, location)
+
+    def add_all(self, node: str, location: str, faults: Iterable[Fault]) -> None:
+        for fault in faults:
+            self.add(node, location, *fault)

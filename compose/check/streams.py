@@ -4,7 +4,16 @@ from collections import Counter
 from math import inf
 
 from ..plan.model import Call, Feed, Function, Link, Node, Plan
-from ..plan.sources import END, START, Derived, Fields, FirstOf, Items, Source, flowing, show_name
+from ..plan.sources import (
+    END,
+    START,
+    Fields,
+    Ref,
+    Source,
+    flowing,
+    show_name,
+    walk,
+)
 from ..types import Type, can_concat
 from .hints import class_code
 from .report import Report
@@ -29,10 +38,24 @@ def check_streams(shape: Shape, report: Report) -> None:
     _count_readers(plan, {START, *(node.name for node in lively)})
     for node in nodes:
         node.plain = _plain_call(node)
+    for node in lively if plan.schema else ():
+        _hold_for_state(plan, node, report)
+
+
+def _hold_for_state(plan: Plan, node: Node, report: Report) -> None:
+    """The state needs every output whole. Only an edge to END can have the chunks beside it."""
+    edges = [feed for feed in plan.end.inputs if feed.link and feed.link.kind == "edge"]
+    node.held = not any(feed.source.nodes == (node.name,) for feed in edges)
+    node.readers += 1
+    streams = node.gives_chunks(False, node.name in plan.wanted[True])
+    if streams and not can_concat(node.output):
+        _refuse(report, repr(node.name), node.output, "the state", node.name, node.location)
 
 
 def _plain_call(node: Node) -> Call | None:
     if not isinstance(node.body, Function) or node.pre or node.post:
+        return None
+    if node.retry or node.timeout or node.fallback:
         return None
     if node.hooks or node.check_values or node.gives_chunks(True, True) or node.takes_chunks(True):
         return None
@@ -59,7 +82,7 @@ def _wanted(plan: Plan, lively: list[Node], want: bool) -> set[str]:
 
 def _streaming(plan: Plan, lively: list[Node], have: bool, want: bool) -> set[str]:
     """The nodes that may deliver a stream."""
-    streaming, known = {START} if have else set(), -1
+    streaming, known = {START} if have and plan.takes_chunks(want) else set(), -1
     while len(streaming) > known:
         known = len(streaming)
         for node in lively:
@@ -85,7 +108,11 @@ def _check_concat(plan: Plan, streaming: set[str], report: Report) -> None:
         if isinstance(node.body, Plan) and not node.pre:
             chunks = chunks and not node.body.joins_input
         for feed in node.inputs:
-            check(feed, chunks, show_name(name), name, (feed.link or node).location)
+            location = (feed.link or node).location
+            check(feed, chunks, show_name(name), name, location)
+            if feed.spare and feed.spare.carries and node.fallback:
+                takes = node.fallback.takes_chunks(name in plan.wanted[True])
+                check(feed.spare, takes, f"the fallback of {name!r}", name, location)
     for link in plan.links:
         if link.question and link.question.carries:
             name = (link.triggers or (START,))[0]
@@ -97,7 +124,7 @@ def _check_handlers(node: Node, report: Report) -> None:
     joins = []
     if pre and pre.gives_chunks and not node.body.takes_chunks(True):
         joins.append((node.into_body, "its pre handler", repr(name)))
-    if post and not post.takes_chunks and node.body.gives_chunks(False, False):
+    if post and not post.takes_chunks and node.body_gives_chunks(False, False):
         joins.append((node.into_post, repr(name), "its post handler"))
     for feed, giver, taker in joins:
         if feed and feed.carries and not can_concat(feed.type):
@@ -111,14 +138,7 @@ def _refuse(report: Report, giver: str, chunk: Type, taker: str, name: str, loca
 
 
 def _mentions(source: Source) -> Counter[str]:
-    if isinstance(source, Derived):
-        return _mentions(source.base)
-    if not isinstance(source, Fields | Items | FirstOf):
-        return Counter(source.nodes)
-    total = Counter[str]()
-    for item in source.items.values() if isinstance(source, Fields) else source.items:
-        total.update(_mentions(item))
-    return total
+    return Counter(part.name for part in walk(source) if isinstance(part, Ref))
 
 
 def _count_readers(plan: Plan, streaming: set[str]) -> None:
@@ -127,7 +147,8 @@ def _count_readers(plan: Plan, streaming: set[str]) -> None:
 
     def opens(feed: Feed, taker: Node) -> Counter[str]:
         if feed.carries:
-            return _mentions(feed.written)
+            spare = _mentions(feed.spare.written) if feed.spare else Counter()
+            return _mentions(feed.written) + spare
         read = taker.input.nodes if taker.input and taker.inputs else ()
         return Counter(name for name in feed.written.nodes if name not in read)
 
@@ -148,5 +169,5 @@ def _count_readers(plan: Plan, streaming: set[str]) -> None:
         if node.input and node.inputs:
             # In Pregel mode a node may read one output again and again, unless that starts it.
             starters = [feed.written.nodes for feed in node.feeds]
-            for name, times in _mentions(node.input).items():
+            for name, times in opens(node.inputs[0], node).items():
                 nodes[name].readers += times if not pregel or starters == [(name,)] else inf

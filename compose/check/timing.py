@@ -13,9 +13,11 @@ from ..errors import listing
 from ..plan.dag import Dag
 from ..plan.model import Feed, Link, Node, Plan
 from ..plan.pregel import Pregel
-from ..plan.scheduler import Job, Question
-from ..plan.sources import END, show_name
+from ..plan.scheduler import Gather, Job, Question
+from ..plan.schema import Schema
+from ..plan.sources import END, START, show_name
 from ..types import OBJECT, Field, class_of, fields, fits, is_keyed, members
+from .changes import writes
 from .hints import code
 from .report import Report
 from .wiring import Wiring, merge_fields
@@ -73,6 +75,9 @@ class Timing:
         ready = deque(scheduler.start(_Token()))
         while ready:
             job = ready.popleft()
+            assert not isinstance(job, Gather)
+            if plan.schema and isinstance(scheduler, Pregel) and scheduler.jobs[:1] == [job]:
+                self.check_writers(plan.schema, scheduler.jobs)
             self.jobs += 1
             if isinstance(job, Question):
                 run.fired.add(job.link)
@@ -85,11 +90,24 @@ class Timing:
                 ready += scheduler.finished(job, token) if job.node.name != END else ()
         self.conclude(run, scheduler.held if isinstance(scheduler, Pregel) else {})
 
+    def check_writers(self, schema: Schema, step: list[Job]) -> None:
+        written: dict[str, str] = {}
+        for node in (job.node for job in step if len(step) > 1):
+            for key in sorted(writes(node, schema, surely=True) & schema.fields.keys()):
+                if (
+                    not schema.fields[key].reducer
+                    and written.setdefault(key, node.name) != node.name
+                ):
+                    message = f"{written[key]!r} and {node.name!r} both set {key!r} in one step"
+                    hint = "give the field a reducer, as in Annotated[list[str], operator.add]"
+                    fault = "INVALID_CONCURRENT_GRAPH_UPDATE"
+                    self.report.add(node.name, node.location, fault, message, hint)
+
     def choose(self, run: _DryRun, question: Question) -> list[str]:
         link = question.link
         arms = [target for target in dict.fromkeys(link.arms.values()) if target not in link.unused]
         arms.sort(key=lambda target: self.distances.get(target, len(self.plan.nodes)))
-        run.sure = run.sure and link.single and bool(arms)
+        run.sure = run.sure and (link.single or (link.kind == "goto" and not arms))
         key = (link, question.visit)
         if link not in self.varied:
             self.varied.add(link)
@@ -151,7 +169,7 @@ class Timing:
                 self.report.add(name, location, "MISSING_INPUT", f"nothing gives {taker}", hint)
 
     def conclude(self, run: _DryRun, half_filled: dict[Link, dict[str, object]]) -> None:
-        twice = len(run.ends) > 1
+        twice = len(run.ends) > 1 and not self.plan.end.input
         blamed = False
         for first, second in run.uneven:
             name = first.node.name
@@ -177,6 +195,7 @@ class Timing:
         sources = " and ".join(str(feed.written) for feed in feeds)
         message = f"{sources} reach {show_name(name)} in different steps, so it would run twice"
         hint = f'{_join_hint(feeds, name)}, or use DAG mode: trigger="all_predecessor"'
+        hint = _join_hint(feeds, name) if self.plan.schema else hint
         location = _line(feeds[-1])[1]
         self.report.add(name, location, "UNEVEN_JOIN", message, hint, warning=not is_error)
 
@@ -185,8 +204,11 @@ def _has_timing(plan: Plan) -> bool:
     """Whether anything runs side by side, or reads what may not be there."""
     if plan.mode == "dag":
         return not plan.looping and any(len(node.inputs) > 1 for node in plan.nodes.values())
-    joins = any(len(link.triggers) > 1 for link in plan.links)
-    return joins or any(len(node.links) > 1 or node.input for node in plan.nodes.values())
+    return any(len(link.triggers) > 1 for link in plan.links) or any(
+        sum(bool(link.targets) for link in node.links) > 1
+        or (node.input and set(node.input.nodes) - {START})
+        for node in plan.nodes.values()
+    )
 
 
 def _links(job: Job) -> set[Link | None]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from ..errors import listing
@@ -42,16 +43,33 @@ class Shape:
     def in_or_after_loops(self) -> set[str]:
         return set(_reach(self.leads, self.plan.looping))
 
+    def may_precede(self, names: list[str], node: str, *, on_any_lap: bool) -> bool:
+        """Whether one of `names` can have run before `node` first does, or before a later turn."""
+        steps = self._steps_from_start
+        if node not in steps or any(steps.get(name, steps[node]) < steps[node] for name in names):
+            return True
+        before = set(_reach(_reversed(self.leads), [node])[1:]) | ({node} & self.plan.looping)
+        if not on_any_lap:
+            before &= set(_reach(self.leads, [START], {node}))
+        return not before.isdisjoint(names)
+
+    @cached_property
+    def _steps_from_start(self) -> dict[str, int]:
+        return _steps(self.leads, START)
+
     def distances(self) -> dict[str, int]:
         """Steps to END, for the nodes that lead there."""
-        back, found = _reversed(self.leads), {END: 0}
-        queue = [END]
-        for name in queue:
-            for earlier in back[name]:
-                if earlier not in found:
-                    found[earlier] = found[name] + 1
-                    queue.append(earlier)
-        return found
+        return _steps(_reversed(self.leads), END)
+
+
+def _steps(edges: Edges, root: str) -> dict[str, int]:
+    found, queue = {root: 0}, [root]
+    for name in queue:
+        for target in edges[name]:
+            if target not in found:
+                found[target] = found[name] + 1
+                queue.append(target)
+    return found
 
 
 def _reads(node: Node) -> tuple[str, ...]:
@@ -146,9 +164,9 @@ def check_topology(shape: Shape, report: Report) -> None:
     if plan.mode == "pregel" and plan.looping:
         _check_self_waiting_joins(shape, report, unreached)
     for node in plan.nodes.values():
-        if len(node.links) > 1 and any(link.kind != "edge" for link in node.links):
+        if len(node.links) > 1 and any(link.arms for link in node.links):
             for link in node.links:
-                if link.kind == "edge" and link.targets == (END,) and plan.end_is_arm:
+                if link.kind == "edge" and link.targets == (END,) and plan.kind != "Workflow":
                     message = f"{link.source} has a branch, and also always goes to END"
                     hint = "an edge is not a default: make END one of the branch's targets"
                     report.add(node.name, link.location, "EDGE_AND_BRANCH", message, hint)
@@ -229,12 +247,16 @@ def _check_dead_ends(shape: Shape, report: Report, excused: set[str]) -> None:
         if name != START and _reach(back, [name], seen):
             explained = True
             node = plan.nodes[name]
-            way = f"add_edge({code(name)}, END)" if plan.end_is_arm else "input= or set_output"
+            way = (
+                f"add_edge({code(name)}, END)"
+                if plan.kind != "Workflow"
+                else "input= or set_output"
+            )
             message = f"{name!r} gives {node.output}, but nothing leads from it to END"
             hint = f"use its output, as with {way}, or annotate it -> None"
             report.add(name, node.location, "DEAD_END", message, hint)
     if not shape.incoming[END] and not explained:
-        hint = "call add_edge(..., END)" if plan.end_is_arm else "call set_output(...)"
+        hint = "call add_edge(..., END)" if plan.kind != "Workflow" else "call set_output(...)"
         report.add(None, plan.location, "DEAD_END", "nothing leads to END", hint)
 
 

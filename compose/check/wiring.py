@@ -1,41 +1,34 @@
 """Types along every edge, `input=`, branch and handler. Fills in the plan's feeds."""
 
 from collections import Counter
+from dataclasses import replace
 
 from ..errors import Diagnostic
-from ..plan.model import Call, Feed, Function, Intake, Link, Node, Plan
-from ..plan.sources import START, Adapted, Ref, Source, show_name
+from ..plan.model import Each, Feed, Intake, Link, Node
+from ..plan.sources import END, START, STATE, Adapted, Ref, Source, show_name
 from ..types import (
     ANY,
     NEVER,
-    OBJECT,
     Bindings,
     Field,
     Type,
     fields,
-    fits,
     has_variables,
     is_keyed,
     labels,
     members,
-    split,
     substitute,
     union,
 )
 from .connect import Connector
-from .hints import class_code, code, uncovered
+from .hints import uncovered
 from .report import Report
 from .routes import Routes
+from .stages import check_call_state, check_state, item_faults, through_stages
+from .switches import Switches
 from .topology import Shape
 
 _ROUNDS = 6  # after which a type that still grows around a loop counts as Any
-
-
-def entry_feed(node: Node, taker: str) -> Feed:
-    """The check of a call's own input."""
-    connector = Connector(lambda _: ANY, taker, giver="the caller")
-    source = connector.into(Ref(START), node.intake)
-    return Feed(Ref(START), source or Ref(START), node.intake.type, carries=source is not None)
 
 
 def merge_fields(intake: Intake) -> dict[str, Field] | None:
@@ -51,6 +44,8 @@ class Wiring:
         self.routes: Routes | None = None
         # Faults of a mapping that is too little alone, but may always arrive with others.
         self.if_alone: dict[Feed, list[Diagnostic]] = {}
+        self.switches = Switches(plan, self._type_of)
+        self.anywhere = any(link.anywhere for link in plan.links)
         self.shared = self._fan_outs() if plan.copy else set()
         nodes = [plan.nodes[name] for name in shape.order if name != START]
         plan.start.output = plan.intake.type
@@ -61,7 +56,7 @@ class Wiring:
                 node.output = NEVER
                 generic.append(node)
         branches = [link for link in plan.links if link.kind != "edge"]
-        if branches:
+        if any(link.single for link in branches):
             for node in nodes:  # the routes depend on which fields are required
                 self._wire(node, Report())
             self.routes = Routes(shape)
@@ -69,7 +64,7 @@ class Wiring:
         self.if_alone.clear()
         for node in nodes:
             self._wire(node, report)
-            _check_state(plan, node, report)
+            check_state(plan, node, report)
         for link in branches:
             self._wire_question(link, report)
         if plan.infers_output:
@@ -82,6 +77,7 @@ class Wiring:
         for link in self.plan.links:
             takers = sum(not self.plan.nodes[target].input for target in link.targets)
             uses.update(dict.fromkeys(link.source.nodes, min(takers, 1) if link.single else takers))
+        uses[START] += 2 * bool(self.plan.schema)
         return {name for name, count in uses.items() if count > 1}
 
     def _infer(self, generic: list[Node]) -> None:
@@ -112,6 +108,9 @@ class Wiring:
             bindings={} if bindings is None else bindings,
         )
 
+    def _type_of(self, source: Source) -> Type:
+        return self._connector("").type_of(source)
+
     def _output_of(self, name: str) -> Type:
         return self.plan.nodes[name].output
 
@@ -124,20 +123,19 @@ class Wiring:
         may_merge = takes and len(links) > 1
         if may_merge:
             whole = Connector(lambda _: ANY, taker, giver="its merged sources")
-            merged = whole.into(Ref(name), node.intake)
-            node.merged = getattr(merged, "adapt", None)
+            node.merged = _feed_node(whole, Ref(name), node)
         node.feeds = []
         for link in links:
             connector = self._connector(taker, bindings)
             connector.target, connector.narrow = name, link.narrow
             if link.kind == "switch":
-                connector.narrowed = self._narrowed({link: frozenset([name])})
+                connector.narrowed = self.switches.narrowed({link: frozenset([name])})
             elif len(links) == 1:
                 self._behind_switches(connector, node, link.source)
-            feed = _feed(connector, link.source, node.intake if takes else None, link)
+            feed = _feed_node(connector, link.source, node if takes else None, link)
             if may_merge and connector.faults and is_keyed(feed.type) and merge_fields(node.intake):
                 self._defer(node, feed, connector, report)
-            _flush(connector, report, name, link.location)
+            report.add_all(name, link.location, connector.faults)
             node.feeds.append(feed)
             link.feeds[name] = feed
         if bindings and may_merge and _are_distinct_mappings(node.feeds):
@@ -145,9 +143,43 @@ class Wiring:
         if node.input:
             connector = self._connector(taker, bindings)
             self._behind_switches(connector, node, node.input)
-            node.reading = _feed(connector, node.input, node.intake)
-            _flush(connector, report, name, node.location)
-        return self._through_stages(node, bindings, report)
+            node.reading = _feed_node(connector, node.input, node)
+            if self.plan.schema and name != END:
+                self._wire_sent(node, connector)
+            report.add_all(name, node.location, connector.faults)
+        if isinstance(node.body, Each) and not node.pre:
+            for feed in [*node.inputs, *([node.sent] if node.sent else [])]:
+                faults = item_faults(name, node.body, feed)
+                report.add_all(name, (feed.link or node).location, faults)
+        return through_stages(self.plan, node, bindings, report)
+
+    def _wire_sent(self, node: Node, by_state: Connector) -> None:
+        """Connect the values of `Send`s, and drop the faults of a state that never comes."""
+        assert node.input
+        links = self.shape.incoming[node.name]
+        senders = [link for link in links if link.sends]
+        if node.reads_state:
+            hint = "name it after a field of the state, or give it a default"
+            by_state.faults = [
+                (fault, message, hint if fault == "MISSING_INPUT" else other)
+                for fault, message, other in by_state.faults
+            ]
+        if not senders and not self.anywhere:
+            return
+        if all(link.sends and node.name not in (link.by_label or ()) for link in links):
+            fits_by_name = node.input is not STATE and all(
+                fault[0] == "TYPE_MISMATCH" for fault in by_state.faults
+            )
+            if not fits_by_name or (links and all(link.by_label is not None for link in links)):
+                by_state.faults = []
+        sent = union(link.sends for link in senders if link.sends) if senders else ANY
+        connector = self._connector(by_state.taker, by_state.bindings)
+        connector.output_of = lambda name: sent if name == START else self._output_of(name)
+        connector.giver = "a Send" if node.reads_state else None
+        node.sent = _feed_node(
+            connector, STATE if node.reads_state else node.input, node, whole=True
+        )
+        by_state.faults += connector.faults
 
     def _defer(self, node: Node, feed: Feed, connector: Connector, report: Report) -> None:
         assert feed.link and node.merged
@@ -157,81 +189,34 @@ class Wiring:
                 later.add(node.name, feed.link.location, *fault)
         connector.faults = [fault for fault in connector.faults if fault[0] == "UNKNOWN_FIELD"]
         self.if_alone[feed] = list(later.found)
-        feed.rewrite(Adapted(feed.written, node.merged))
-
-    def _narrowed(self, choices: dict[Link, frozenset[str]]) -> dict[str, Type]:
-        narrowed = {}
-        for link, targets in choices.items():
-            if link.kind == "switch":
-                arms, _ = self._split(link)
-                narrowed[str(link.source)] = union(t for target, t in arms if target in targets)
-        return narrowed
-
-    def _split(self, link: Link) -> tuple[list[tuple[str, Type]], Type]:
-        """What each arm of a switch gets, and what none does."""
-        rest, arms = self._connector("").type_of(link.source), []
-        for cls, target in link.arms.items():
-            taken, rest = split(rest, cls)
-            arms.append((target, taken))
-        return arms, rest
-
-    def _through_stages(self, node: Node, bindings: Bindings, report: Report) -> Type:
-        name = node.name
-        output = substitute((node.pre or node.body).output, bindings)
-        if node.pre:
-            giver = f"the pre handler of {name!r}"
-            node.into_body, output = self._stage(node, output, giver, node.body, repr(name), report)
-        if node.post:
-            taker = f"the post handler of {name!r}"
-            node.into_post, output = self._stage(node, output, repr(name), node.post, taker, report)
-        return output
-
-    def _stage(
-        self, node: Node, given: Type, giver: str, stage: Call | Function | Plan, taker: str,
-        report: Report,
-    ) -> tuple[Feed, Type]:  # fmt: skip
-        connector = Connector(lambda _: given, taker, giver=giver)
-        feed = _feed(connector, Ref(node.name), stage.intake)
-        _flush(connector, report, node.name, node.location)
-        return feed, substitute(stage.output, connector.bindings)
+        if isinstance(merged := node.merged.source, Adapted):
+            feed.rewrite(Adapted(feed.written, merged.adapt))
 
     def _wire_question(self, link: Link, report: Report) -> None:
         name = link.triggers[0] if link.triggers else START
         taker = f"the router after {link.source}"
         connector = self._connector(taker)
-        connector.copy = None
-        link.question = _feed(connector, link.source, link.router.intake if link.router else _ANY)
-        _flush(connector, report, name, link.location)
+        connector.copy = connector.copy if link.reads else None
+        intake = link.router.intake if link.router else _ANY
+        link.question = connector.feed(link.reads or link.source, intake)
+        report.add_all(name, link.location, connector.faults)
         if link.router and has_variables(link.router.output):
             known = labels(substitute(link.router.output, connector.bindings))
             if fault := uncovered(taker, known or (), link.arms):
                 report.add(name, link.location, *fault)
         if link.router:
-            _check_states(self.plan, link.router, taker, report, name, link.location)
-        else:
-            self._check_switch(link, name, report)
-
-    def _check_switch(self, link: Link, name: str, report: Report) -> None:
-        arms, rest = self._split(link)
-        given = union([*(taken for _, taken in arms), rest])
-        for cls, (target, taken) in zip(link.arms, arms, strict=True):
-            if taken is NEVER and cls is not object:
-                message = f"{link.source} gives {given}, so its {cls.__name__} arm is never taken"
-                hint = f"remove the arm to {show_name(target)}, or list it before a wider class"
-                report.add(name, link.location, "UNUSED_ROUTE", message, hint)
-        link.unused = frozenset(link.targets) - {t for t, taken in arms if taken is not NEVER}
-        if left := [member for member in members(rest) if member is not ANY]:
-            message = f"{link.source} may give {union(left)}, and its switch has no arm for that"
-            hint = f"add one: add_switch({code(link.source)}, {{..., {class_code(left[0])}: ...}})"
-            report.add(name, link.location, "BRANCH_NOT_COVERED", message, hint)
+            check_call_state(self.plan, link.router, taker, report, name, link.location)
+        elif link.kind == "switch":
+            self.switches.check(link, name, report)
 
     def _behind_switches(self, connector: Connector, node: Node, source: Source) -> None:
         if self.routes:
-            connector.narrowed = self._narrowed(
+            connector.doubts = bool(self.plan.schema or self.plan.looping)
+            connector.narrowed = self.switches.narrowed(
                 {
                     link: targets
                     for link, targets in self.routes.choices(node.name).items()
-                    if link.source.nodes and link.source.nodes[0] in source.nodes
+                    if self.plan.schema or not set(link.source.nodes).isdisjoint(source.nodes)
                 }
             )
 
@@ -239,50 +224,23 @@ class Wiring:
 _ANY = Intake(ANY)
 
 
-def _feed(
-    connector: Connector, source: Source, intake: Intake | None, link: Link | None = None
-) -> Feed:
-    given = connector.type_of(source)
-    bound = connector.into(source, intake) if intake else None
-    return Feed(source, bound or source, given, link, carries=bound is not None)
-
-
 def _are_distinct_mappings(feeds: list[Feed]) -> bool:
     keys = [key for feed in feeds for key in fields(feed.type) or ()]
     return all(is_keyed(feed.type) for feed in feeds) and 0 < len(keys) == len(set(keys))
 
 
-def _flush(connector: Connector, report: Report, name: str, location: str) -> None:
-    for fault in connector.faults:
-        report.add(name, location, *fault)
-
-
-def _check_state(plan: Plan, node: Node, report: Report) -> None:
-    name, body = node.name, node.body
-    for role, handler in ("pre", node.pre), ("post", node.post):
-        if handler:
-            who = f"the {role} handler of {name!r}"
-            _check_states(plan, handler, who, report, name, node.location)
-    if isinstance(body, Function):
-        for call in {call for pair in body.calls for call in pair if call.states}:
-            _check_states(plan, call, repr(name), report, name, node.location)
-    elif node.share_state:
-        _demand(plan, body.state or ANY, f"subgraph {name!r}", report, name, node.location)
-
-
-def _check_states(
-    plan: Plan, call: Call, who: str, report: Report, name: str, location: str
-) -> None:
-    for wanted in call.states:
-        _demand(plan, wanted, who, report, name, location)
-
-
-def _demand(plan: Plan, wanted: Type, who: str, report: Report, name: str, location: str) -> None:
-    if plan.state is None:
-        shown = "S" if wanted in (ANY, OBJECT) else wanted
-        message = f"{who} wants a state, but graph {plan.name!r} has none"
-        hint = f"declare it as Graph[I, O, {shown}], or give a state_factory="
-        report.add(name, location, "STATE_MISMATCH", message, hint)
-    elif not fits(plan.state, wanted):
-        message = f"{who} wants the state {wanted}, but graph {plan.name!r} has {plan.state}"
-        report.add(name, location, "STATE_MISMATCH", message, f"annotate it with {plan.state}")
+def _feed_node(
+    connector: Connector,
+    source: Source,
+    node: Node | None,
+    link: Link | None = None,
+    *,
+    whole: bool = False,
+) -> Feed:
+    """A feed into a node, and with it one into its fallback."""
+    feed = connector.feed(source, node.intake if node else None, link)
+    if node and node.fallback and not node.pre:
+        spare = replace(connector, taker=f"the fallback of {node.name!r}", bindings={}, target=None)
+        own = None if whole else node.fallback.input
+        feed.spare = spare.feed(own or source, node.fallback.intake)
+    return feed

@@ -1,10 +1,10 @@
 """DAG mode. Each node and branch counts down its prerequisites, then runs or is skipped."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from .model import Link, Node, Plan
-from .scheduler import Arrival, Job, Question, Ready, Scheduler
+from .scheduler import Arrival, Job, Question, Ready, Scheduler, Targets
 from .sources import START, show_name
 
 
@@ -15,7 +15,7 @@ class Dag(Scheduler):
         self.plan = plan
         self.waiting = plan.waiting.copy()
         self.outputs: dict[str, Any] = {}  # a skipped node has no entry
-        self.chosen: dict[Link, Collection[str]] = {}
+        self.chosen: dict[Link, Targets] = {}
 
     def start(self, value: Any) -> Ready:
         self.outputs[START] = value
@@ -25,7 +25,7 @@ class Dag(Scheduler):
         self.outputs[job.node.name] = output
         return self.release(job.node.followers)
 
-    def answered(self, question: Question, targets: Collection[str]) -> Ready:
+    def answered(self, question: Question, targets: Targets) -> Ready:
         self.chosen[question.link] = targets
         return self.release(question.link.followers)
 

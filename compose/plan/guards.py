@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..errors import RunError
+from ..errors import RunError, note
 from ..types import (
     Field,
     Type,
@@ -59,7 +59,7 @@ def maker(wanted: Type, taker: str) -> Adapter | None:
         try:
             return build(values)
         except Exception as error:
-            error.add_note(f"while building the {wanted} that {taker} takes")
+            note(error, f"while building the {wanted} that {taker} takes")
             raise
 
     return make

@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, Literal
 
+from ..control import Retry
 from ..events import Hook
 from ..types import ANY, Field, Type
+from .schema import Schema
 from .sources import END, START, Adapter, Outputs, Ref, Source
 
 Kind = Literal["Graph", "Chain", "Workflow", "StateGraph"]
@@ -32,9 +34,10 @@ class Intake:
     """What something takes: a whole value, fields (as parameters or in a dict), or nothing."""
 
     type: Type
-    how: Literal["whole", "parameters", "dict", "nothing"] = "whole"
+    how: Literal["whole", "parameters", "dict", "changes", "nothing"] = "whole"
     parameters: Mapping[str, Field] = field(default_factory=dict)
     rest: Type | None = None  # of **kwargs
+    schema: Schema | None = None  # that the changes are to
 
 
 @dataclass(slots=True, eq=False)
@@ -71,6 +74,24 @@ class Function:
 
 
 @dataclass(slots=True, eq=False)
+class Each:
+    """Runs `inner` on every item of a sequence, or of its field `over`, with `bind(fields)`."""
+
+    inner: Node
+    limit: int
+    over: str | None
+    intake: Intake
+    output: Type
+    bind: Adapter = dict
+
+    def takes_chunks(self, want: bool) -> bool:
+        return False
+
+    def gives_chunks(self, have: bool, want: bool) -> bool:
+        return False
+
+
+@dataclass(slots=True, eq=False)
 class Feed:
     """How one source reaches one taker. Decided by the checks."""
 
@@ -79,6 +100,7 @@ class Feed:
     type: Type
     link: Link | None = None
     carries: bool = True  # False if it only says when
+    spare: Feed | None = None  # the same input, for the taker's fallback
     get: Callable[[Outputs], Any] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -99,9 +121,9 @@ def _nothing(outputs: Outputs) -> None:
 
 @dataclass(slots=True, eq=False)
 class Link:
-    """An edge (one target), a branch (a `router` picks among `arms`) or a switch (a class does)."""
+    """An edge to one target, or a choice among `arms`: by a router, a class or a `Command`."""
 
-    kind: Literal["edge", "branch", "switch"]
+    kind: Literal["edge", "branch", "switch", "goto"]
     source: Source
     targets: tuple[str, ...]
     location: str
@@ -110,6 +132,10 @@ class Link:
     narrow: bool = False
     single: bool = True  # it never picks more than one arm
     unused: frozenset[str] = frozenset()  # targets that it never picks
+    reads: Source | None = None  # what its router gets, if not its source
+    sends: Type | None = None  # the values of its `Send`s, if it may give any
+    by_label: frozenset[str] | None = None  # then the targets of its labels, if known
+    anywhere: Mapping[str, str] | None = None  # every node, for a `goto` that declares none
     position: int = 0  # among the links, as they were added
     index: int = 0
     # Decided:
@@ -130,6 +156,14 @@ class Node:
     after: tuple[str, ...] = ()
     pre: Call | None = None
     post: Call | None = None
+    retry: Retry | None = None
+    timeout: float | None = None
+    fallback: Node | None = None
+    into: str | None = None
+    writes: tuple[str, ...] | None = None
+    reads_state: bool = False  # its `input` was made from its parameters
+    hands_back: Schema | None = None  # a nested StateGraph gives changes to this state
+    shared_fields: Intake | None = None  # and takes these from it
     inline: bool = False
     share_state: bool = False
     max_steps: int | None = None  # a call's own limit, on the root
@@ -141,7 +175,11 @@ class Node:
     links: list[Link] = field(default_factory=list)  # that it triggers
     feeds: list[Feed] = field(default_factory=list)  # that lead to it
     reading: Feed | None = None  # its `input`
-    merged: Adapter | None = None  # takes mappings that arrived together
+    sent: Feed | None = None  # its `input`, when a `Send` stands in for the state
+    merged: Feed | None = None  # takes mappings that arrived together
+    accept: Callable[[Any], None] | None = None  # refuses an output that is no change to the state
+    from_fallback: Feed | None = None
+    held: bool = False  # its output is delivered whole, even if it comes as chunks
     into_body: Feed | None = None  # from `pre`
     into_post: Feed | None = None
     followers: tuple[Node | Link, ...] = ()  # what waits for it in DAG mode
@@ -151,7 +189,7 @@ class Node:
 
     @property
     def intake(self) -> Intake:
-        return (self.pre or self.body).intake
+        return self.pre.intake if self.pre else self.shared_fields or self.body.intake
 
     @property
     def inputs(self) -> list[Feed]:
@@ -170,7 +208,12 @@ class Node:
     def gives_chunks(self, have: bool, want: bool) -> bool:
         if self.post:
             return self.post.gives_chunks
-        return self.body.gives_chunks(self.pre.gives_chunks if self.pre else have, want)
+        return self.body_gives_chunks(self.pre.gives_chunks if self.pre else have, want)
+
+    def body_gives_chunks(self, have: bool, want: bool) -> bool:
+        if self.fallback and self.fallback.gives_chunks(have, want):
+            return True
+        return not self.hands_back and self.body.gives_chunks(have, want)
 
 
 @dataclass(slots=True, eq=False)
@@ -189,10 +232,10 @@ class Plan:
     excused: set[str] = field(default_factory=set)  # cut off by a fault that is already reported
     state: Type | None = None
     state_factory: Callable[[], Any] | None = None
+    schema: Schema | None = None  # of a StateGraph
     max_steps: int | None = None
     copy: Adapter | None = None
     infers_output: bool = False
-    end_is_arm: bool = True  # False if a branch to END just picks no node
     depth: int = 1
     # Decided:
     looping: frozenset[str] = frozenset()  # the nodes on a cycle
@@ -210,10 +253,10 @@ class Plan:
         return self.nodes[END]
 
     def takes_chunks(self, want: bool) -> bool:
-        return START in self.wanted[want]
+        return not self.schema and START in self.wanted[want]
 
     def gives_chunks(self, have: bool, want: bool) -> bool:
         return (have, want) in self.streams
 
 
-Body = Function | Plan
+Body = Function | Each | Plan

@@ -4,12 +4,11 @@ Deliveries are made at the end of a step, in the order the nodes were added, so 
 on which of them finished first.
 """
 
-from collections.abc import Collection
 from typing import Any
 
 from ..errors import RunError, listing
 from .model import DEFAULT_MAX_STEPS, Link, Plan
-from .scheduler import Arrival, Job, Question, Ready, Scheduler
+from .scheduler import Arrival, Job, Question, Ready, Scheduler, Targets
 from .sources import END, START, Outputs, show_name
 
 
@@ -21,7 +20,9 @@ class Pregel(Scheduler):
 
     def __init__(self, plan: Plan, max_steps: int | None = None) -> None:
         self.plan = plan
-        self.limit = max_steps or plan.max_steps or (DEFAULT_MAX_STEPS if plan.looping else -1)
+        # Without a cycle no route is longer than the graph, unless an undeclared `goto` makes one.
+        default = DEFAULT_MAX_STEPS + (0 if plan.looping else len(plan.nodes))
+        self.limit = max_steps or plan.max_steps or default
         self.step = 0
         self.open = 0  # jobs or questions of this step that have not reported
         self.jobs: list[Job] = []
@@ -47,7 +48,7 @@ class Pregel(Scheduler):
         self.deliver()
         return self.ask() if self.questions else self.advance()
 
-    def answered(self, question: Question, targets: Collection[str]) -> Ready:
+    def answered(self, question: Question, targets: Targets) -> Ready:
         question.targets = targets
         self.open -= 1
         if self.open:
@@ -94,7 +95,7 @@ class Pregel(Scheduler):
         if not question.targets:
             self.unrouted = question.link
 
-    def advance(self) -> Ready:
+    def collect(self) -> list[Job]:
         inbox, self.inbox = self.inbox, {}
         nodes, visits, latest = self.plan.nodes, self.visits, self.latest
         jobs = []
@@ -105,9 +106,13 @@ class Pregel(Scheduler):
             # streaming one reports before it does.
             read = {n: latest[n] for n in node.input.nodes if n in latest} if node.input else latest
             jobs.append(Job(node, arrivals, read, visit))
+        return jobs
+
+    def advance(self) -> Ready:
+        jobs = self.collect()
         if len(jobs) > 1:
             jobs.sort(key=_position)
-        self.jobs = jobs[:-1] if END in inbox else jobs
+        self.jobs = jobs[:-1] if jobs and jobs[-1].node.name == END else jobs
         self.open = len(self.jobs)
         if self.open:
             if self.step == self.limit:

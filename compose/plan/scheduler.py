@@ -11,6 +11,7 @@ from .model import Feed, Link, Node
 from .sources import Outputs, Ref
 
 Arrival = tuple[Feed, Outputs]
+Targets = Collection[Any]  # names, and in a StateGraph also `Send`s
 
 
 def _distinct(arrivals: list[Arrival]) -> list[Arrival]:
@@ -25,12 +26,13 @@ def _distinct(arrivals: list[Arrival]) -> list[Arrival]:
 class Job:
     """Run `node` (or, for END, hand over the result). `outputs` serves its `input` and `after`."""
 
-    __slots__ = ("arrivals", "node", "output", "outputs", "visit")
+    __slots__ = ("arrivals", "node", "output", "outputs", "reading", "visit")
     output: Any
 
     def __init__(self, node: Node, arrivals: list[Arrival], outputs: Outputs, visit: int) -> None:
         self.node = node
         self.arrivals = arrivals if len(arrivals) < 2 else _distinct(arrivals)
+        self.reading = node.reading
         self.outputs = outputs
         self.visit = visit
 
@@ -39,7 +41,7 @@ class Question:
     """Ask a branch or switch which of its targets run."""
 
     __slots__ = ("link", "outputs", "targets", "visit")
-    targets: Collection[str]
+    targets: Targets
 
     def __init__(self, link: Link, outputs: Outputs, visit: int) -> None:
         self.link = link
@@ -47,7 +49,18 @@ class Question:
         self.visit = visit
 
 
-Ready = Sequence[Job | Question]
+class Gather:
+    """Wait for the whole of a stream, and report that as the output of `job`."""
+
+    __slots__ = ("job", "stream")
+
+    def __init__(self, job: Job, stream: Any) -> None:
+        self.job = job
+        self.stream = stream
+
+
+Work = Job | Question | Gather
+Ready = Sequence[Work]
 
 
 class Scheduler:
@@ -61,7 +74,11 @@ class Scheduler:
     def finished(self, job: Job, output: Any) -> Ready:
         raise NotImplementedError
 
-    def answered(self, question: Question, targets: Collection[str]) -> Ready:
+    def streaming(self, job: Job, stream: Any) -> Ready:
+        """`job` has begun, and its output will be `stream`."""
+        return self.finished(job, stream)
+
+    def answered(self, question: Question, targets: Targets) -> Ready:
         raise NotImplementedError
 
     def why_no_output(self) -> str:

@@ -4,7 +4,7 @@ A builder writes them plainly. The checks then rewrite each one for its taker, a
 fields are required, what to build from them, and which values need a look at run time.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Final
 
 from ..errors import RunError
@@ -76,6 +76,18 @@ class Ref(Source):
 
     def __str__(self) -> str:
         return show_name(self.name)
+
+
+class _StateRef(Ref):
+    """A `StateGraph` keeps its state where a `Graph` keeps its input."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return "state"
+
+
+STATE: Final = _StateRef(START)
 
 
 class Const(Source):
@@ -231,6 +243,16 @@ class FirstOf(Source):
 
     def __str__(self) -> str:
         return f"first_of({', '.join(map(str, self.items))})"
+
+
+def walk(source: Source) -> Iterator[Source]:
+    """`source`, and every expression inside it."""
+    yield source
+    if isinstance(source, Derived):
+        yield from walk(source.base)
+    elif isinstance(source, Fields | Items | FirstOf):
+        for item in source.items.values() if isinstance(source, Fields) else source.items:
+            yield from walk(item)
 
 
 def flowing(source: Source) -> set[str]:

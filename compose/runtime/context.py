@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, overload
@@ -12,9 +11,10 @@ from typing import Any, Generic, overload
 import anyio
 from typing_extensions import TypeVar
 
-from ..errors import EdgewiseError, Path, RunError, show_path
+from ..errors import EdgewiseError, Path, RunError, note, show_path
 from ..events import Emitted, Event, Hook
-from ..plan.model import Plan
+from ..plan.model import Feed, Plan
+from ..plan.sources import Outputs
 from .loops import Loop
 from .pipe import Pipe
 
@@ -63,8 +63,10 @@ class Turn:
     """Only the root has neither parent nor name."""
 
     __slots__ = (
-        "abandoned", "attempt", "calls", "name", "over", "parent", "run", "state", "visit",
+        "abandoned", "attempt", "calls", "mark", "name", "origin", "over", "parent", "run", "state",
+        "visit",
     )  # fmt: skip
+    origin: tuple[Feed, Outputs]  # of its body's input; set only if it has a fallback
 
     def __init__(
         self, run: Run, parent: Turn | None, name: str, visit: int, state: State | None
@@ -75,8 +77,15 @@ class Turn:
         self.visit = visit
         self.state = state
         self.attempt = 1
+        self.mark: object = 0  # tells apart the items or calls of one parent
         self.over = self.abandoned = False
         self.calls: dict[str, int] | None = None
+
+    def again(self, attempt: int) -> Turn:
+        """The same visit, as a turn that can be abandoned on its own."""
+        turn = Turn(self.run, self.parent, self.name, self.visit, self.state)
+        turn.attempt, turn.mark = attempt, self.mark
+        return turn
 
     def lineage(self) -> list[Turn]:
         turns, turn = [], self
@@ -120,14 +129,13 @@ class Turn:
         notes = getattr(error, "__notes__", ())
         if not path and role == "node":
             return
-        if any(type(note) is _Place and note.path[: len(path)] == path for note in notes):
+        if any(type(text) is _Place and text.path[: len(path)] == path for text in notes):
             return
         if isinstance(error, RunError):
             error.path = path
-        note = _Place(f"in {role} {show_path(path)}".strip())
-        note.path = path
-        with suppress(AttributeError):  # a frozen dataclass takes no notes
-            error.add_note(note)
+        place = _Place(f"in {role} {show_path(path)}".strip())
+        place.path = path
+        note(error, place)
 
 
 class _Place(str):
@@ -188,7 +196,7 @@ class Context(Generic[S_co]):
         """An idempotency key: unique to this visit, and the same whenever it is run again."""
         from hashlib import blake2b
 
-        address = ascii([(turn.name, turn.visit) for turn in self._turn.lineage()])
+        address = ascii([(turn.name, turn.visit, turn.mark) for turn in self._turn.lineage()])
         return blake2b(address.encode(), key=self._turn.run.seed, digest_size=16).hexdigest()
 
     def emit(self, value: object) -> None:

@@ -13,13 +13,14 @@ from ..errors import RunError
 from ..plan.dag import Dag
 from ..plan.model import Node, Plan
 from ..plan.pregel import Pregel
-from ..plan.scheduler import Job, Question, Ready, Scheduler
+from ..plan.scheduler import Gather, Job, Question, Ready, Scheduler, Work
 from ..plan.sources import END, START
+from ..plan.state import StateScheduler
 from .calls import begin
 from .context import CURRENT, State, Turn
 from .group import Group, Halted, is_only
-from .inputs import give, has_chunks, supply, value_for
-from .pipe import Pipe, Stream
+from .inputs import give, has_chunks, origin_of, value_for
+from .pipe import Pipe, Stream, hand_out
 from .routing import route
 from .turn import is_wanted, take_turn
 
@@ -41,9 +42,7 @@ class Driver(Group):
         self.want = want
         self.out = out
         self.state = turn.state if node.share_state else State.fresh(plan)
-        self.scheduler: Scheduler = (
-            Dag(plan) if plan.mode == "dag" else Pregel(plan, node.max_steps)
-        )
+        self.scheduler = _scheduler(plan, node, self.state)
         self.busy = 0  # jobs under way, not counting those that only fill their streams
         self.pipes: set[Pipe] = set()
         self.careful = bool(turn.run.hooks) or turn.run.check_values  # or a stream is about
@@ -78,19 +77,23 @@ class Driver(Group):
             for pipe in self.pipes:
                 pipe.close()
 
-    async def work(self, job: Job | Question) -> None:
+    async def work(self, job: Work) -> None:
         """Run `job`, then the first one that it makes ready, and so on."""
         parent, scheduler, turns = self.turn, self.scheduler, 0
         try:
             while self.error is None or self.carries_chunks(job):
                 if isinstance(job, Question):
                     ready = await self.ask(job)
+                elif isinstance(job, Gather):
+                    ready = await self.gather(job)
                 elif (call := job.node.plain) and not self.careful:
                     # `run` would do the same; this is the commonest turn, without its layers.
                     turn = Turn(parent.run, parent, job.node.name, job.visit, self.state)
                     CURRENT.set(turn)
                     try:
                         output = await begin(turn, call, value_for(job))
+                        if job.node.accept:
+                            job.node.accept(output)
                     except Exception as error:
                         turn.blame(error)
                         raise
@@ -112,16 +115,17 @@ class Driver(Group):
             self.stop(error, job)
         self.rest()
 
-    def carries_chunks(self, job: Job | Question) -> bool:
+    def carries_chunks(self, job: Work) -> bool:
         """Whether a job still starts after a failure, to pass on the chunks made before it."""
         if self.tasks.cancel_scope.cancel_called:
             return False
-        if isinstance(job, Question):
-            return bool(job.link.router and job.link.router.takes_chunks)
+        if not isinstance(job, Job):
+            router = job.link.router if isinstance(job, Question) else None
+            return bool(router and router.takes_chunks)
         node = job.node
         return node.name == END or (node.name in self.plan.wanted[True] and node.takes_chunks(True))
 
-    def stop(self, error: BaseException, job: Job | Question) -> None:
+    def stop(self, error: BaseException, job: Work) -> None:
         if not is_only(error, Halted):
             self.fail(error)
         elif self.error is None:
@@ -156,16 +160,18 @@ class Driver(Group):
 
         async def perform(out: Pipe | None) -> Any:
             try:
-                return await supply(job, chunks, partial(take_turn, turn, node, want, out), out)
+                feed, outputs = turn.origin = await origin_of(job)
+                consume = partial(take_turn, turn, node, want, out)
+                return await give(feed, outputs, chunks, consume, out)
             except Exception as error:
                 turn.blame(error)
                 raise
 
-        if not node.gives_chunks(chunks and has_chunks(job), want):
+        if node.held or not node.gives_chunks(chunks and has_chunks(job), want):
             return self.scheduler.finished(job, await perform(None))
         pipe = Pipe(repr(node.name), node.output)
         self.careful = True
-        self.launch(self.scheduler.finished(job, pipe.stream(node.readers)))
+        self.launch(self.scheduler.streaming(job, pipe.stream(node.readers)))
         await self.produce(job, pipe, perform)
         return ()
 
@@ -198,9 +204,23 @@ class Driver(Group):
             problem = f"END of graph {self.plan.name!r} had its value, and got another: {sources}"
             raise RunError("FAN_IN_CONFLICT", f"{problem}; join its sources, or branch among them")
         self.result = []
-        self.result.append(await supply(job, self.out is not None, self.hand_out, self.out))
+        feed, outputs = await origin_of(job)
+        out = self.out
+        self.result.append(await give(feed, outputs, bool(out), partial(hand_out, out), out))
 
-    async def hand_out(self, value: Any) -> Any:
-        if self.out:
-            await (value.pour(self.out) if type(value) is Stream else self.out.send(value))
-        return value
+    async def gather(self, gather: Gather) -> Ready:
+        job = gather.job
+        try:
+            output = await gather.stream.whole()
+            if job.node.accept:
+                job.node.accept(output)
+        except Exception as error:
+            Turn(self.turn.run, self.turn, job.node.name, job.visit, None).blame(error)
+            raise
+        return self.scheduler.finished(job, output)
+
+
+def _scheduler(plan: Plan, node: Node, state: State | None) -> Scheduler:
+    if plan.schema and state:
+        return StateScheduler(plan, plan.schema, node, state)
+    return Dag(plan) if plan.mode == "dag" else Pregel(plan, node.max_steps)

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from ..control import Aimed, as_path
 from ..errors import Path, RunError, show_path, suggest
 from ..events import Event, Hook, NodeFinished
-from ..plan.model import Node, Plan
+from ..plan.model import Each, Node, Plan
 from ..plan.sources import END, START, Adapted
 from ..types import checker, explain
 from .calls import pump
@@ -59,7 +59,8 @@ class Entry:
                 problem = f"calls inside nodes may nest {MAX_NESTED_CALLS} deep; use a loop"
                 raise RunError("MAX_STEPS", problem)
             run = replace(parent.run, nesting=parent.run.nesting + 1)
-            self.turn = Turn(run, parent, node.name, parent.next_call(node.name), None)
+            self.turn = Turn(run, parent, node.name, 1, None)
+            self.turn.mark = parent.next_call(node.name)
         else:
             run = Run(thread_id=thread_id)
             self.turn = Turn(run, None, node.name, 1, None)
@@ -192,7 +193,10 @@ def _state(node: Node, given: object) -> State | None:
 
 def _find(node: Node, path: Path) -> None:
     for depth, name in enumerate(path):
-        nodes = node.body.nodes if isinstance(node.body, Plan) else {}
+        body = node.body
+        nodes = body.nodes if isinstance(body, Plan) else {}
+        if isinstance(body, Each):
+            nodes = {body.inner.name: body.inner}
         known = [other for other in nodes if other not in (START, END)]
         if name not in known:
             where = show_path(path[:depth]) or "the graph"

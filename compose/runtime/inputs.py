@@ -25,13 +25,12 @@ from .pipe import Consumer, Pipe, Stream, join, piped
 
 def value_for(job: Job) -> Any:
     """A job's input, when no stream is about."""
-    node = job.node
-    if node.reading:
-        return node.reading.get(job.outputs)
+    if job.reading:
+        return job.reading.get(job.outputs)
     feed, outputs = job.arrivals[0]
-    if len(job.arrivals) == 1 or not feed.carries:
-        return feed.get(outputs)
-    return _merge(node, job.arrivals)
+    if len(job.arrivals) > 1 and feed.carries:
+        feed, outputs = _merge(job.node, job.arrivals)
+    return feed.get(outputs)
 
 
 def has_chunks(job: Job) -> bool:
@@ -39,24 +38,23 @@ def has_chunks(job: Job) -> bool:
     return _in_pieces(feed.source, outputs)
 
 
-async def supply(job: Job, chunks: bool, consume: Consumer, out: Pipe | None) -> Any:
-    """Hand a job's input to `consume`, as a stream if it takes `chunks` and they can flow."""
+async def origin_of(job: Job) -> Arrival:
+    """Wait for the streams that only say when a job runs, and tell where its input comes from."""
     node = job.node
     read = node.input.nodes if node.input and node.inputs else ()
     for feed, outputs in job.arrivals:
         if not feed.carries:
             await _wait_for((name for name in feed.written.nodes if name not in read), outputs)
     await _wait_for(node.after, job.outputs)
-    feed, outputs = _main(job)
-    if len(job.arrivals) > 1 and feed.carries and not node.reading:
-        wholes = [(f, await _wholes(f.written, o)) for f, o in job.arrivals]
-        return await consume(_merge(node, wholes))
-    return await give(feed, outputs, chunks, consume, out)
+    if not job.reading and len(job.arrivals) > 1 and job.arrivals[0][0].carries:
+        return _merge(node, [(f, await _wholes(f.written, o)) for f, o in job.arrivals])
+    return _main(job)
 
 
 async def give(
     feed: Feed, outputs: Outputs, chunks: bool, consume: Consumer, out: Pipe | None
 ) -> Any:
+    """Hand an input to `consume`: as a stream if it takes `chunks` and they can flow."""
     if not feed.carries:
         return await consume(None)
     source = _chosen(feed.source, outputs)
@@ -69,7 +67,7 @@ async def give(
 
 
 def _main(job: Job) -> Arrival:
-    return (job.node.reading, job.outputs) if job.node.reading else job.arrivals[0]
+    return (job.reading, job.outputs) if job.reading else job.arrivals[0]
 
 
 def _chosen(source: Source, outputs: Outputs) -> Source:
@@ -152,7 +150,7 @@ async def _pour_fields(source: Fields, outputs: Outputs, change: Adapter, out: P
         await out.send(change({}))
 
 
-def _merge(node: Node, arrivals: list[Arrival]) -> Any:
+def _merge(node: Node, arrivals: list[Arrival]) -> Arrival:
     """Mappings with distinct keys become one, in the order their edges were added."""
     merged: dict[Any, Any] = {}
     givers: dict[Any, Source] = {}
@@ -164,7 +162,8 @@ def _merge(node: Node, arrivals: list[Arrival]) -> Any:
             if key in merged:
                 raise _conflict(node, arrivals, f"{givers[key]} and {feed.written} gave {key!r}")
             merged[key], givers[key] = value[key], feed.written
-    return node.merged(merged) if node.merged else merged
+    assert node.merged
+    return node.merged, {node.name: merged}
 
 
 def _conflict(node: Node, arrivals: list[Arrival], reason: str) -> RunError:

@@ -9,7 +9,8 @@ reader is left or can still come.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from math import inf
 from typing import Any, Self
 
 import anyio
@@ -26,10 +27,33 @@ Producer = Callable[["Pipe"], Awaitable[object]]
 Consumer = Callable[[Any], Awaitable[Any]]
 
 
+class Clock:
+    """A node's timeout, which stands still while the node waits for its readers."""
+
+    __slots__ = ("left", "scope", "waits")
+
+    def __init__(self, scope: anyio.CancelScope) -> None:
+        self.scope = scope
+        self.waits = 0
+        self.left = 0.0
+
+    def pause(self) -> None:
+        self.waits += 1
+        if self.waits == 1:
+            self.left = self.scope.deadline - anyio.current_time()
+            self.scope.deadline = inf
+
+    def resume(self) -> None:
+        self.waits -= 1
+        if not self.waits:
+            self.scope.deadline = anyio.current_time() + self.left
+
+
 class Pipe:
     __slots__ = (
-        "change", "closed", "ended", "ending", "error", "giver", "holders", "hurried", "joined",
-        "more", "pace", "scope", "sink", "tail", "taken", "tap", "type", "writers", "written",
+        "change", "clock", "closed", "ended", "ending", "error", "giver", "holders", "hurried",
+        "joined", "more", "pace", "scope", "sink", "tail", "taken", "tap", "type", "writers",
+        "written",
     )  # fmt: skip
 
     def __init__(self, giver: str, chunk_type: Type = ANY) -> None:
@@ -50,6 +74,7 @@ class Pipe:
         self.writers: list[anyio.Event] = []
         self.sink: Pipe | None = None  # an outer graph's pipe, which gets each chunk too
         self.change: Adapter | None = None  # on its way there
+        self.clock: Clock | None = None
         self.tap: Callable[[Any], None] | None = None
         self.pace: Pipe | None = None  # the run's events, which may hold the producer back
 
@@ -78,21 +103,33 @@ class Pipe:
     async def room(self) -> None:
         """Wait until a reader has caught up. Always lets other tasks run."""
         if self.pace and self.pace.is_full():
-            await self.pace.room()
+            await self._wait_for(self.pace)
         if not self.is_full():
             await anyio.lowlevel.checkpoint()
         while self.is_full():
-            chain = [self]
-            while chain[-1].sink:
-                chain.append(chain[-1].sink)
-            event = anyio.Event()
-            for pipe in chain:
-                pipe.writers.append(event)
-            try:
-                await event.wait()
-            finally:
-                for pipe in chain:
-                    pipe.writers.remove(event)
+            await self._wait_for(self)
+
+    async def _wait_for(self, full: Pipe) -> None:
+        event = anyio.Event()
+        watched = list(full._onward())
+        clocks = [pipe.clock for pipe in self._onward() if pipe.clock]
+        for pipe in watched:
+            pipe.writers.append(event)
+        for clock in clocks:
+            clock.pause()
+        try:
+            await event.wait()
+        finally:
+            for pipe in watched:
+                pipe.writers.remove(event)
+            for clock in clocks:
+                clock.resume()
+
+    def _onward(self) -> Iterator[Pipe]:
+        pipe: Pipe | None = self
+        while pipe:
+            yield pipe
+            pipe = pipe.sink
 
     async def send(self, chunk: Any) -> None:
         if self.put(chunk):
@@ -246,7 +283,7 @@ class Reader:
                 pipe.wake_writers()
         return cell[0]
 
-    def at_hand(self, limit: float = float("inf"), *, mark: bool = True) -> list[Any]:
+    def at_hand(self, limit: float = inf, *, mark: bool = True) -> list[Any]:
         """Take the chunks that need no waiting."""
         chunks: list[Any] = []
         while self.cell[1] and len(chunks) < limit:
@@ -283,6 +320,13 @@ def join(chunks: list[Any], giver: str, chunk_type: Type) -> Any:
         return concat(chunks) if chunks else empty(chunk_type)
     except ConcatError as error:
         raise RunError("NO_CONCAT", f"the chunks of {giver} are needed whole: {error}") from None
+
+
+async def hand_out(out: Pipe | None, value: Any) -> Any:
+    """The last stage: pass a value or a stream on as the result."""
+    if out:
+        await (value.pour(out) if type(value) is Stream else out.send(value))
+    return value
 
 
 async def gathered(produce: Producer, pipe: Pipe) -> Any:

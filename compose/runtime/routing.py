@@ -1,43 +1,62 @@
 """Asking a branch or a switch which of its targets run."""
 
-from collections.abc import Collection
-from enum import Enum
+from collections.abc import Hashable
 from typing import Any
 
+from ..control import Send, name_of
 from ..errors import RunError, listing
 from ..plan.model import Link
+from ..plan.scheduler import Targets
+from ..plan.sources import END
 from .calls import run_call
 from .context import Turn
 
 
-async def route(turn: Turn, link: Link, value: Any) -> Collection[str]:
-    if link.router is None:
-        return _wired(link, [_by_class(link, value)])
-    answer = await run_call(turn, link.router, value, None, True)
-    many = isinstance(answer, list | set | frozenset)
-    if many or (isinstance(answer, tuple) and answer not in link.arms):
-        if link.single and len(answer) > 1:
-            problem = f"the router after {link.source} is annotated to pick one label"
-            raise RunError("UNKNOWN_ROUTE", f"{problem}, but gave {answer!r:.80}")
-        return _wired(link, [_by_label(link, label) for label in answer])
-    return _wired(link, [_by_label(link, answer)])
+async def route(turn: Turn, link: Link, value: Any) -> Targets:
+    if link.kind == "switch":
+        targets: list[Any] = [_by_class(link, value)]
+    elif link.router:
+        targets = _chosen(link, await run_call(turn, link.router, value, None, True))
+    else:
+        targets = [] if value.goto is None else _chosen(link, value.goto)
+    # A Workflow's branch to END is wired to nothing.
+    return [t for t in targets if t != END or END in link.feeds or link.anywhere]
 
 
-def _wired(link: Link, targets: list[str]) -> list[str]:
-    return [target for target in dict.fromkeys(targets) if target in link.feeds]
+def _chosen(link: Link, answer: Any) -> list[Any]:
+    many = isinstance(answer, list | set | frozenset) or (
+        isinstance(answer, tuple) and not any(answer == label for label in link.arms)
+    )
+    labels = answer if many else [answer]
+    if link.single and len(labels) > 1:
+        problem = f"{_chooser(link)} is annotated to pick one label, but gave {answer!r:.80}"
+        raise RunError("UNKNOWN_ROUTE", problem)
+    names = dict.fromkeys(_by_label(link, label) for label in labels if type(label) is not Send)
+    return [*names, *(_sent(link, label) for label in labels if type(label) is Send)]
+
+
+def _chooser(link: Link) -> str:
+    return f"the router after {link.source}" if link.router else f"the Command of {link.source}"
 
 
 def _by_label(link: Link, label: Any) -> str:
-    for key in (label, label.value) if isinstance(label, Enum) else (label,):
-        try:
-            return link.arms[key]
-        except (KeyError, TypeError):
-            continue
-    raise RunError(
-        "UNKNOWN_ROUTE",
-        f"the router after {link.source} gave {label!r:.80}, "
-        f"but its labels are {listing(link.arms, 20)}",
-    )
+    arms = link.anywhere or link.arms
+    for key in label, name_of(label):
+        if isinstance(key, Hashable) and key in arms:
+            return arms[key]
+    problem = f"{_chooser(link)} gave {label!r:.80}, but its labels are {listing(arms, 20)}"
+    raise RunError("UNKNOWN_ROUTE", problem)
+
+
+def _sent(link: Link, send: Send) -> Send:
+    if not link.reads and link.router:
+        raise RunError("UNKNOWN_ROUTE", f"{_chooser(link)} gave a Send, which needs a StateGraph")
+    name, targets = name_of(send.node), link.anywhere or link.feeds
+    if not isinstance(name, str) or name not in targets or name == END:
+        known = listing(target for target in targets if target != END)
+        problem = f"{_chooser(link)} sends to {name!r:.80}, but it can send only to {known}"
+        raise RunError("UNKNOWN_ROUTE", problem)
+    return send if name is send.node else Send(name, send.value)
 
 
 def _by_class(link: Link, value: Any) -> str:

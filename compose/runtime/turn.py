@@ -7,12 +7,14 @@ from time import perf_counter
 from typing import Any
 
 from ..events import Chunk, NodeFailed, NodeFinished, NodeStarted
-from ..plan.model import Arguments, Call, Feed, Function, Node
+from ..plan.model import Arguments, Call, Each, Feed, Function, Node
 from ..types import ConcatError, can_concat, concat, empty
+from .attempts import attempts
 from .calls import run_call
 from .context import Turn
 from .inputs import give
-from .pipe import Consumer, Pipe, Stream, gathered, piped
+from .items import run_each
+from .pipe import Consumer, Pipe, Stream, gathered, hand_out, piped
 
 
 def is_wanted(turn: Turn, node: Node, asked: bool) -> bool:
@@ -26,14 +28,20 @@ async def take_turn(turn: Turn, node: Node, want: bool, out: Pipe | None, value:
         checking = run.check_values or node.check_values
         turn.run = replace(run, hooks=(*node.hooks, *run.hooks), check_values=checking)
     try:
-        if not turn.run.hooks:
-            return await _handled(turn, node, want, value, out)
-        watched = partial(_watched, turn, node, want, value)
-        if out is None and node.gives_chunks(type(value) is Stream, want):
-            return await gathered(watched, Pipe(repr(node.name), node.output))
-        return await watched(out)
+        perform = partial(_watched if turn.run.hooks else _handled, turn, node, want, value)
+        if out is None and turn.run.hooks and node.gives_chunks(type(value) is Stream, want):
+            result = await gathered(perform, Pipe(repr(node.name), node.output))
+        else:
+            result = await perform(out)
     finally:
         turn.over = True
+    if node.accept and not out:
+        node.accept(result)
+    return result
+
+
+async def _take_inner(turn: Turn, node: Node, value: Any) -> Any:
+    return await take_turn(turn, node, is_wanted(turn, node, False), None, value)
 
 
 async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
@@ -76,25 +84,26 @@ def _summary(chunks: list[Any], node: Node) -> Any:
 
 async def _handled(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
     pre, post, body_wanted = node.pre, node.post, node.body_wanted(want)
+    run_body = _attempted if node.retry or node.timeout or node.fallback else _run_body
 
     async def from_body(value: Any) -> Any:
-        body = partial(_run_body, turn, node, body_wanted, value)
+        body = partial(run_body, turn, node, body_wanted, value)
         if not post:
             return await body(out)
-        flows = post.takes_chunks and node.body.gives_chunks(type(value) is Stream, body_wanted)
+        flows = post.takes_chunks and node.body_gives_chunks(type(value) is Stream, body_wanted)
         after = partial(_run_handler, turn, post, out=out)
-        return await _then(node, body, flows, node.into_post, post.takes_chunks, after, out)
+        return await _then(turn, body, flows, node.into_post, post.takes_chunks, after, out)
 
     if not pre:
         return await from_body(value)
     chunks = node.body.takes_chunks(body_wanted)
     before = partial(_run_handler, turn, pre, value)
     flows = pre.gives_chunks and chunks
-    return await _then(node, before, flows, node.into_body, chunks, from_body, out)
+    return await _then(turn, before, flows, node.into_body, chunks, from_body, out)
 
 
 async def _then(
-    node: Node,
+    turn: Turn,
     first: Callable[[Pipe | None], Awaitable[Any]],
     flows: bool,
     feed: Feed | None,
@@ -106,10 +115,12 @@ async def _then(
     assert feed
 
     async def hand_over(value: Any) -> Any:
-        return await give(feed, {node.name: value}, chunks, second, out)
+        turn.origin = feed, {feed.written.nodes[0]: value}
+        return await give(*turn.origin, chunks, second, out)
 
     if flows:
-        return await piped(first, Pipe(repr(node.name), feed.type), hand_over, out)
+        pipe = Pipe(repr(turn.name), feed.type)
+        return await piped(first, pipe, hand_over, out, claims=2 if feed.spare else 1)
     return await hand_over(await first(None))
 
 
@@ -123,11 +134,33 @@ async def _run_handler(turn: Turn, call: Call, value: Any, out: Pipe | None) -> 
     return result
 
 
+async def _attempted(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
+    async def body(attempt: Turn, value: Any, out: Pipe | None) -> Any:
+        return await _run_body(attempt, node, want, value, out)
+
+    async def fall_back(attempt: Turn) -> Any:
+        (feed, outputs), spare = turn.origin, node.fallback
+        assert spare and feed.spare
+
+        async def run(pipe: Pipe | None) -> Any:
+            assert spare and feed.spare
+            consume = partial(_run_body, attempt, spare, want, out=pipe)
+            return await give(feed.spare, outputs, spare.takes_chunks(want), consume, pipe)
+
+        flows = bool(out) and spare.gives_chunks(type(value) is Stream, want)
+        finish = partial(hand_out, out)
+        return await _then(attempt, run, flows, node.from_fallback, bool(out), finish, out)
+
+    return await attempts(turn, node, body, fall_back, value, out)
+
+
 async def _run_body(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
     body = node.body
     if isinstance(body, Function):
         call = body.calls[type(value) is Stream][want]
         return await run_call(turn, call, value, out, node.inline)
+    if isinstance(body, Each):
+        return await run_each(turn, body, value, out, _take_inner)
     from .driver import Driver  # a graph's turn is made of turns
 
     return await Driver(turn, node, body, want, out).drive(value)

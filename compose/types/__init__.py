@@ -37,7 +37,7 @@ from .model import (
     union,
 )
 from .narrow import overlaps, split
-from .records import builder, fields, is_keyed
+from .records import builder, defaults, fields, is_keyed
 from .signatures import Signature, signature
 from .values import checker, explain, of_value
 
@@ -58,6 +58,7 @@ __all__ = [
     "checker",
     "class_of",
     "concat",
+    "defaults",
     "empty",
     "explain",
     "fields",

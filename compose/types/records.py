@@ -3,7 +3,9 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import MISSING
+from functools import partial
 from typing import Any
 
 from typing_extensions import is_typeddict
@@ -130,6 +132,25 @@ def _dict_fields(t: Instance, readers: list[Reader]) -> dict[str, Field]:
             )
             found[name] = Field(specialize(declared, bindings), required, metadata)
     return {name: found[name] for name in hints}
+
+
+def defaults(t: Type) -> dict[str, Callable[[], object]]:
+    """For each field of a model or dataclass that has a default, what makes a fresh one."""
+    cls: Any = class_of(t) or object
+    if is_validated(cls):
+        infos = cls.__pydantic_fields__.items()
+        return {
+            name: partial(info.get_default, call_default_factory=True)
+            for name, info in infos
+            if not info.is_required()
+        }
+    found: dict[str, Callable[[], object]] = {}
+    for f in dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ():
+        if f.default_factory is not MISSING:
+            found[f.name] = f.default_factory
+        elif f.default is not MISSING:
+            found[f.name] = partial(copy, f.default)
+    return found
 
 
 def builder(t: Type) -> Builder:

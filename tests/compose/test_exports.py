@@ -9,6 +9,7 @@ from edgewise import compose
 PUBLIC = {
     *("Graph", "Chain", "Workflow", "Runnable", "runnable", "Node", "passthrough"),
     *("START", "END", "const", "first_of", "Context", "at", "concat", "register_concat"),
+    *("StateGraph", "Command", "Send", "Overwrite", "Retry", "each"),
     *("Event", "NodeStarted", "NodeFinished", "NodeFailed", "Chunk", "Emitted"),
     *("EdgewiseError", "CompileError", "RunError", "Diagnostic", "GraphWarning"),
 }

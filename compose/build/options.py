@@ -1,0 +1,96 @@
+"""The options of a graph and of its nodes: judged, and written into the plan."""
+
+from functools import partial
+from typing import Any
+
+from ..check.report import Complain
+from ..control import Retry
+from ..errors import RunError
+from ..plan.model import Call, Node, Plan
+from ..types import Type, class_of, fits, signature
+from .blueprint import Blueprint, NodeSpec
+from .functions import read_call
+
+
+def settle_graph(plan: Plan, b: Blueprint, inherited: Type | None, complain: Complain) -> None:
+    if b.max_steps is not None and b.mode == "dag":
+        complain("BAD_OPTION", "max_steps is set, but DAG mode has no steps", "remove it")
+    elif b.max_steps is not None and (type(b.max_steps) is not int or b.max_steps < 1):
+        complain("BAD_OPTION", f"max_steps is {b.max_steps!r}", "give a whole number from 1 up")
+    else:
+        plan.max_steps = b.max_steps
+    for option, value in ("copy", b.copy), ("state_factory", b.state_factory):
+        if value is not None and not callable(value):
+            complain("BAD_OPTION", f"{option} is {value!r:.60}", "give a function or a class")
+    plan.copy = b.copy if callable(b.copy) else None
+    plan.state = b.state or inherited
+    if callable(b.state_factory):
+        made = signature(b.state_factory).returns
+        plan.state, plan.state_factory = b.state or made, b.state_factory
+        if not fits(made, plan.state):
+            message = f"state_factory gives {made}, but the state is {plan.state}"
+            complain("STATE_MISMATCH", message, "change one of them")
+    elif b.state:
+        plan.state_factory = partial(_fresh_state, b.state, b.name)
+
+
+def settle_node(plan: Plan, node: Node, spec: NodeSpec, complain: Complain) -> None:
+    options, is_graph = spec.options, isinstance(node.body, Plan)
+    node.pre = _handler("pre", spec, complain)
+    node.post = _handler("post", spec, complain)
+    node.inline = bool(options.get("inline", node.inline))
+    node.into, writes = options.get("into"), options.get("writes")
+    if writes is not None:
+        node.writes = (writes,) if isinstance(writes, str) else tuple(writes)
+    node.share_state = bool(options.get("share_state"))
+    _settle_recovery(node, spec, complain)
+    if node.share_state and isinstance(node.body, Plan) and node.body.schema:
+        message = "a StateGraph keeps its own state, and shares fields by their names"
+        complain("BAD_OPTION", message, "remove share_state")
+    elif node.share_state and not is_graph:
+        message = f"share_state is for subgraphs, and {node.name!r} is none"
+        complain("BAD_OPTION", message, "remove it: every node can read ctx.state")
+    if "after" in options and plan.kind != "Workflow":
+        message = "after= is an option of Workflow nodes"
+        complain("BAD_OPTION", message, "add an edge, and say what the node gets with input=")
+
+
+def _settle_recovery(node: Node, spec: NodeSpec, complain: Complain) -> None:
+    retry, timeout = spec.options.get("retry"), spec.options.get("timeout")
+    if retry is None or _is_sound_retry(retry):
+        node.retry = retry
+    else:
+        hint = "write Retry(attempts=3, on=(SomeError,), delay=0.5), with at least one attempt"
+        complain("BAD_OPTION", f"retry is {retry!r:.100}", hint)
+    if timeout is None or (type(timeout) in (int, float) and timeout > 0):
+        node.timeout = timeout
+    else:
+        complain("BAD_OPTION", f"timeout is {timeout!r:.60}", "give seconds, above zero")
+    if node.fallback:
+        node.fallback.inline |= node.inline
+        node.fallback.location = node.location
+
+
+def _handler(role: str, spec: NodeSpec, complain: Complain) -> Call | None:
+    fn, who = spec.options.get(role), f"the {role} handler of {spec.name!r}"
+    if fn is not None and not callable(fn):
+        complain("BAD_OPTION", f"{who} is {fn!r:.60}", "give a function of (value, state)")
+    return read_call(fn, who, spec.site.scope, complain, handler=True) if callable(fn) else None
+
+
+def _is_sound_retry(retry: object) -> bool:
+    if not isinstance(retry, Retry):
+        return False
+    classes = retry.on if isinstance(retry.on, tuple) else (retry.on,)
+    caught = all(isinstance(cls, type) and issubclass(cls, BaseException) for cls in classes)
+    waits = isinstance(retry.delay, int | float) and retry.delay >= 0
+    return caught and waits and isinstance(retry.attempts, int) and retry.attempts >= 1
+
+
+def _fresh_state(state: Type, graph: str) -> Any:
+    try:
+        return (class_of(state) or dict)()
+    except (TypeError, ValueError) as error:
+        problem = f"graph {graph!r} cannot make its state with {state}()"
+        hint = "give its fields defaults, give a state_factory=, or pass state= to the call"
+        raise RunError("STATE_MISMATCH", f"{problem}; {hint}") from error

@@ -1,0 +1,121 @@
+"""What lowering adds for a `StateGraph`: each node's reading of the state, and its `goto` link."""
+
+from functools import partial
+from typing import Any
+
+from ..check.report import Complain, Report
+from ..control import Command, Send, name_of
+from ..errors import RunError, suggest
+from ..plan.model import Intake, Link, Node, Plan
+from ..plan.schema import Schema, changes_in
+from ..plan.sources import START, STATE, Fields, Items, Pick, Ref, Source, walk
+from ..types import ANY, Field, arguments, class_of, fields, labels, members, record, union
+from .functions import stand_in
+
+
+def lower_state(plan: Plan, complain: Complain) -> None:
+    state = plan.intake.type
+    declared = fields(state)
+    if declared is None:
+        message = f"the state of a StateGraph is {state}, which has no fields"
+        complain(
+            "STATE_MISMATCH", message, "write StateGraph[S], with a TypedDict, dataclass or model"
+        )
+    plan.schema = schema = Schema(state, declared or {})
+    plan.intake, plan.state_factory = Intake(state, "changes", schema=schema), lambda: None
+    if plan.infers_output:
+        plan.output, plan.infers_output = state, False
+        plan.end.body, plan.end.input = stand_in(state, state), STATE
+
+
+def lower_nodes(plan: Plan, schema: Schema, report: Report) -> None:
+    every = {name: name for name in plan.nodes if name != START}
+    for node in list(plan.nodes.values())[1:-1]:
+        complain = report.at(node.name, node.location)
+        _read_and_write(node, schema, complain)
+        _add_goto(plan, node, every, complain)
+
+
+def _read_and_write(node: Node, schema: Schema, complain: Complain) -> None:
+    body = node.body
+    for key in (*(node.writes or ()), *([] if node.into is None else [node.into])):
+        if key not in schema.fields:
+            message = f"{node.name!r} writes {key!r}, but the state has no such field"
+            complain("UNKNOWN_FIELD", message, suggest(key, schema.fields))
+    if isinstance(body, Plan) and body.schema and not node.into and not node.post:
+        node.hands_back, node.shared_fields = schema, _fields_of(body.schema)
+    node.accept = partial(_accept, schema, node)
+    if node.input is None:
+        node.reads_state = True
+        node.input = reading(node.intake, schema)
+        if node.fallback and not node.pre:
+            node.fallback.input = reading(node.fallback.intake, schema)
+    elif any(type(leaf) is Ref and leaf.name == START for leaf in walk(node.input)):
+        message = "the input of a StateGraph goes into its state, so input= cannot read START"
+        complain("BAD_EDGE", message, 'read the field, as in g.state["question"]')
+
+
+def _fields_of(inner: Schema) -> Intake:
+    """What a nested graph starts from. It needs only those that building its state does."""
+    known = {
+        name: Field(field.type, field.promised and not field.reducer and not inner.is_dict)
+        for name, field in inner.fields.items()
+    }
+    return Intake(record(known), "dict", known)
+
+
+def _accept(schema: Schema, node: Node, output: Any) -> None:
+    who = repr(node.name)
+    schema.check(changes_in(output, who, node.into), who, node.writes)
+    steers = type(output) is Command and output.goto is not None and not node.into
+    if steers and all(link.kind != "goto" for link in node.links):
+        problem = f"{who} returned a goto, but its annotation has no Command"
+        raise RunError("UNKNOWN_ROUTE", f"{problem}; write -> Command[Literal[...]]")
+
+
+def reading(intake: Intake, schema: Schema) -> Source:
+    """The state, or the fields of it that are named as parameters."""
+    names = intake.schema.fields if intake.schema else intake.parameters
+    if intake.how == "whole":
+        lone = next((name for name, field in intake.parameters.items() if field.required), None)
+        if lone not in schema.fields or intake.type == schema.type:
+            return STATE
+    picks = {name: Pick(STATE, name) for name in names if name in schema.fields}
+    return Fields(picks) if picks or intake.how in ("dict", "changes") else STATE
+
+
+def _add_goto(plan: Plan, node: Node, every: dict[str, str], complain: Complain) -> None:
+    """A link if the node may return a `Command`. Without a `Literal` it leads anywhere."""
+    stages = (
+        [node.post] if node.post else [node.body, *([node.fallback.body] if node.fallback else [])]
+    )
+    outputs = [t for stage in stages for t in members(stage.output)]
+    gotos = [(arguments(t, Command) or (ANY,))[0] for t in outputs if class_of(t) is Command]
+    if node.into or node.hands_back or not (gotos or ANY in outputs):
+        return
+    link = Link("goto", Ref(node.name), (), node.location, single=False, sends=ANY)
+    known = labels(union(t for goto in gotos for t in members(goto) if class_of(t) is not Send))
+    link.anywhere = None if known and ANY not in outputs else every
+    names = [str(name_of(label)) for label in known or () if label is not None]
+    for name in names:
+        if name not in every:
+            message = f"there is no node {name!r}"
+            complain("UNKNOWN_NODE", message, suggest(name, every))
+    link.arms = {name: name for name in names if name in every}
+    if (gotos and not known) or len(link.arms) < len(names):
+        plan.excused.update(every)  # any of them may be reached, and may reach END
+    link.targets, link.position = tuple(link.arms), len(plan.links)
+    plan.links.append(link)
+
+
+def lower_link(link: Link, plan: Plan, schema: Schema, complain: Complain) -> None:
+    """A link comes from a node or a list of them, and a router reads the state as a node does."""
+    if link.router:
+        link.reads = reading(link.router.intake, schema)
+    parts = link.source.items if isinstance(link.source, Items) else [link.source]
+    if not parts or any(type(part) is not Ref for part in parts):
+        message = f"a link of a StateGraph carries only order, so it cannot come from {link.source}"
+        complain("BAD_EDGE", message, "name a node or a list of them; say what is read with input=")
+    elif link.kind == "switch" and not plan.nodes[parts[0].nodes[0]].into:
+        message = f"a switch looks at what a node stores with into=, and {link.source} has none"
+        complain("BAD_EDGE", message, "add the node with into=, or route with add_branch")

@@ -1,0 +1,169 @@
+"""The state of a `StateGraph`: its fields, and how changes apply to them."""
+
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+from ..control import Command, Overwrite
+from ..errors import RunError, listing, note, suggest
+from ..types import (
+    ANY,
+    Field,
+    Type,
+    builder,
+    checker,
+    class_of,
+    defaults,
+    explain,
+    is_keyed,
+    signature,
+)
+
+Values = dict[str, Any]
+Change = tuple[str, Any]
+
+
+class Changes(list[Change]):
+    """Several changes from one writer, in order: what a nested `StateGraph` hands back."""
+
+
+@dataclass(frozen=True, slots=True)
+class StateField:
+    type: Type
+    change: Type  # what a change to it must be
+    reducer: Callable[[Any, Any], Any] | None
+    promised: bool  # by the type of a whole state
+    accepts: Callable[[object], bool]
+
+
+def _state_field(declared: Field) -> StateField:
+    reducers = [fn for fn in declared.metadata if callable(fn) and not isinstance(fn, type)]
+    change, reducer = declared.type, reducers[-1] if reducers else None
+    params = signature(reducer).params if reducer else ()
+    if len(params) > 1 and params[1].type is not ANY:
+        change = params[1].type
+    return StateField(declared.type, change, reducer, declared.required, checker(change))
+
+
+class Schema:
+    def __init__(self, state: Type, declared: Mapping[str, Field]) -> None:
+        self.type = state
+        self.fields = {name: _state_field(field) for name, field in declared.items()}
+        self.is_dict = is_keyed(state)
+        self.defaults = defaults(state)
+        self.build = builder(state)
+
+    def first_values(self, *, with_defaults: bool) -> Values:
+        """What the fields with reducers start from."""
+        values = {}
+        for name, field in self.fields.items():
+            if field.reducer and with_defaults and name in self.defaults:
+                values[name] = self.defaults[name]()
+            elif field.reducer:
+                with suppress(StopIteration):  # without an empty value, the first change is it
+                    values[name] = next(v for v in _empties(field.type) if checker(field.type)(v))
+        return values
+
+    def is_whole(self, value: object) -> bool:
+        return not self.is_dict and isinstance(value, class_of(self.type) or ())
+
+    def values_of(self, state: Any) -> Values:
+        if self.is_dict:
+            return dict(state)
+        return {name: getattr(state, name) for name in self.fields if hasattr(state, name)}
+
+    def view(self, values: Values) -> Any:
+        """The state as its class. What a node does to it leaves `values` as they are."""
+        if self.is_dict:
+            return values.copy()
+        if missing := [n for n, f in self.fields.items() if f.promised and n not in values]:
+            problem = f"the state {self.type} needs {listing(missing)}"
+            raise RunError("MISSING_INPUT", f"{problem}: put it in the input, or give it a default")
+        state = self.build(values)
+        values.update(self.values_of(state))  # its defaults, and what its validators changed
+        return state
+
+    def check(self, changes: Iterable[Change], who: str, writes: Collection[str] | None) -> None:
+        for key, value in changes:
+            field = self.fields.get(key)
+            if field is None:
+                problem = f"{who} writes {key!r}, but the state has no such field"
+                raise RunError("UNKNOWN_FIELD", f"{problem}; {suggest(key, self.fields)}")
+            if writes is not None and key not in writes:
+                raise RunError("UNKNOWN_FIELD", f"{who} writes {key!r}, but its writes= omits that")
+            replaces = type(value) is Overwrite
+            if not (checker(field.type)(value.value) if replaces else field.accepts(value)):
+                wanted = field.type if replaces else field.change
+                given = explain(value.value if replaces else value, wanted)
+                problem = f"{who} gave {given} for the field {key!r}, which takes {wanted}"
+                raise RunError("TYPE_MISMATCH", problem)
+
+    def fold(self, values: Values, writers: Iterable[tuple[str, Iterable[Change]]]) -> Values:
+        """The values after one step's changes. Those before it are left as they were."""
+        values = values.copy()
+        written: dict[str, tuple[int, str]] = {}
+        for index, (who, changes) in enumerate(writers):
+            for key, value in changes:
+                reducer = self.fields[key].reducer
+                if reducer and type(value) is not Overwrite:
+                    if key in values:
+                        value = _reduce(reducer, key, values[key], value, who)
+                    values[key] = value
+                    continue
+                if written.setdefault(key, (index, who))[0] != index:
+                    raise _two_writers(key, written[key][1], who)
+                values[key] = value.value if type(value) is Overwrite else value
+        return {key: _settled(value) for key, value in values.items()}
+
+
+class _Growing(list[Any]):
+    """A list that only this step holds, so that adding to it needs no copy."""
+
+
+def _settled(value: Any) -> Any:
+    return list(value) if type(value) is _Growing else value
+
+
+def _reduce(reducer: Callable[[Any, Any], Any], key: str, old: Any, new: Any, who: str) -> Any:
+    if reducer is operator.add and type(old) in (list, _Growing) and isinstance(new, list):
+        grown = old if type(old) is _Growing else _Growing(old)
+        grown += new
+        return grown
+    try:
+        # A copy, as a reducer may work in place.
+        return reducer(copy(old) if isinstance(old, list | dict | set) else old, new)
+    except Exception as error:
+        note(error, f"in the reducer of {key!r}, on the change from {who}")
+        raise
+
+
+def _two_writers(key: str, first: str, second: str) -> RunError:
+    return RunError(
+        "INVALID_CONCURRENT_GRAPH_UPDATE",
+        f"{first} and {second} both set {key!r} in one step; "
+        "give the field a reducer, as in Annotated[list[str], operator.add]",
+    )
+
+
+def _empties(t: Type) -> Iterable[Any]:
+    cls = class_of(t)
+    if cls in (str, bytes, int, float, bool):
+        return [cls()]
+    return [[], {}, set(), (), frozenset()] if cls else [[], {}, set(), (), None]
+
+
+def changes_in(output: Any, who: str, into: str | None) -> Iterable[Change]:
+    """The changes that a node's output stands for."""
+    if into:
+        return ((into, output),)
+    if type(output) is Command:
+        output = output.update
+    if type(output) is dict or isinstance(output, Mapping):
+        return output.items()
+    if output is None or type(output) is Changes:
+        return output or ()
+    problem = f"{who} gave {type(output).__name__} {output!r:.40}, which is no mapping of changes"
+    raise RunError("TYPE_MISMATCH", f"{problem}; to store it in a field, add the node with into=")

@@ -1,0 +1,126 @@
+"""Pregel mode over one shared state, for `StateGraph`.
+
+The state stands where a `Graph` keeps its input, so every node reads it as an `input=`, and its
+edges say only when. At the end of a step, the outputs are folded into it as changes.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from ..control import Command, Overwrite, Send
+from ..errors import RunError
+from .model import Feed, Link, Node, Plan
+from .pregel import Pregel
+from .scheduler import Gather, Job, Question, Ready, Work
+from .schema import Change, Changes, Schema, changes_in
+from .sources import END, START, STATE, Outputs
+
+
+class Holder(Protocol):
+    value: Any
+
+
+class StateScheduler(Pregel):
+    __slots__ = ("early", "history", "holder", "reached", "schema", "sends", "shared", "values")
+
+    def __init__(self, plan: Plan, schema: Schema, node: Node, holder: Holder) -> None:
+        super().__init__(plan, node.max_steps)
+        self.schema = schema
+        self.holder = holder
+        self.shared = node.hands_back  # the parent's state, if it wants changes and not a value
+        self.history = Changes()
+        self.sends: list[Job] = []
+        self.early: set[Link] = set()  # edges by which END already has a stream of this step
+        self.reached = False
+
+    def start(self, value: Any) -> Ready:
+        schema, earlier = self.schema, self.holder.value
+        whole = schema.is_whole(value)
+        if not whole and not isinstance(value, Mapping):
+            problem = f"the input is {type(value).__name__} {value!r:.40}, but must be"
+            raise RunError("TYPE_MISMATCH", f"{problem} a {schema.type} or a mapping of its fields")
+        changes: list[Change] = list((schema.values_of(value) if whole else value).items())
+        if self.shared:
+            changes = [(key, Overwrite(field)) for key, field in changes]
+        schema.check(changes, "the input", None)
+        self.values = schema.first_values(with_defaults=not whole)
+        self.values |= schema.values_of(earlier) if earlier is not None else {}
+        self.apply([("the input", changes)])
+        return super().start(self.holder.value)
+
+    def apply(self, writers: list[tuple[str, Any]]) -> None:
+        values = self.schema.fold(self.values, writers)
+        self.latest[START] = self.holder.value = self.schema.view(values)
+        self.values = values
+
+    def streaming(self, job: Job, stream: Any) -> Ready:
+        """END may have the chunks at once. The state must wait for the whole."""
+        ready: list[Work] = [Gather(job, stream)]
+        outputs = {job.node.name: stream}
+        for feed in () if self.shared else self.plan.end.inputs:
+            if feed.link and feed.link.kind == "edge" and feed.source.nodes == (job.node.name,):
+                self.early.add(feed.link)
+                ready.append(Job(self.plan.end, [(feed, outputs)], outputs, 1))
+        return ready
+
+    def deliver(self) -> None:
+        writers = []
+        for job in self.jobs:
+            who = repr(job.node.name)
+            writers.append((who, changes_in(job.output, who, job.node.into)))
+        self.apply(writers)
+        if self.shared:
+            self.history += (change for _, changes in writers for change in changes)
+        super().deliver()
+        self.early.clear()
+
+    def fire(self, link: Link, outputs: Outputs) -> None:
+        if link.kind == "edge":
+            if link not in self.early:
+                super().fire(link, outputs)
+        elif link.kind == "branch":
+            # A router sees only the state, so many turns of its node in one step ask it once.
+            if all(asked.link is not link for asked in self.questions):
+                super().fire(link, {**outputs, START: self.latest[START]})
+        elif link.kind == "switch" or type(outputs[link.triggers[0]]) is Command:
+            super().fire(link, outputs)
+
+    def follow(self, question: Question) -> None:
+        for target in question.targets:
+            if type(target) is Send:
+                node = self.plan.nodes[str(target.node)]
+                job = Job(node, [], {**self.latest, START: target.value}, 0)
+                job.reading = node.sent
+                self.sends.append(job)
+            elif target in question.link.feeds:
+                arrival = (question.link.feeds[target], question.outputs)
+                self.inbox.setdefault(target, []).append(arrival)
+            else:  # a `goto` that no annotation declared
+                self.inbox.setdefault(target, [])
+
+    def collect(self) -> list[Job]:
+        gives_state = self.plan.end.input is not None or self.shared
+        if END in self.inbox:
+            self.reached = True
+            if gives_state or not self.inbox[END]:
+                del self.inbox[END]
+        jobs = super().collect()
+        for job in self.sends:
+            job.visit = self.visits[job.node.name] = self.visits.get(job.node.name, 0) + 1
+        jobs += self.sends
+        self.sends = []
+        if not jobs and gives_state and (self.reached or not self.held):
+            job = Job(self.plan.end, [], {START: self.result()}, 1)
+            job.reading = Feed(STATE, STATE, self.schema.type)
+            return [job]
+        return jobs
+
+    def result(self) -> Any:
+        if not self.shared:
+            return self.latest[START]
+        back = Changes()
+        for key, change in self.history:
+            if key in self.shared.fields:
+                whole = self.schema.fields[key].reducer and not self.shared.fields[key].reducer
+                back.append((key, self.values[key] if whole else change))
+        return back

@@ -1,0 +1,67 @@
+"""A node's body under `retry`, `timeout` and `fallback`."""
+
+from collections.abc import Awaitable, Callable
+from math import inf
+from typing import Any
+
+import anyio
+
+from ..control import Retry
+from ..errors import show_path
+from ..events import NodeFailed
+from ..plan.model import Node
+from .context import Turn
+from .pipe import Clock, Pipe, Stream
+
+MAX_DELAY = 60
+
+Body = Callable[[Turn, Any, Pipe | None], Awaitable[Any]]
+Fallback = Callable[[Turn], Awaitable[Any]]
+
+
+async def attempts(
+    turn: Turn, node: Node, body: Body, fallback: Fallback, value: Any, out: Pipe | None
+) -> Any:
+    """Try until one attempt succeeds. Once a chunk has left, a failure is final."""
+    retry = node.retry or Retry(attempts=1)
+    again = node.retry and type(value) is Stream
+    kept = value.split(inf) if again else None
+    try:
+        for number in range(1, retry.attempts + 1):
+            try:
+                return await _timed(turn.again(number), node.timeout, body, kept or value, out)
+            except Exception as error:
+                last = number == retry.attempts or not isinstance(error, retry.on)
+                if (out and out.written) or (last and not node.fallback):
+                    raise
+                if turn.run.hooks:
+                    turn.tell(NodeFailed(turn.path, error))
+                if last:
+                    return await fallback(turn.again(number + 1))
+            await anyio.sleep(_delay(retry, number))
+    finally:
+        if kept:
+            kept.release()
+
+
+def _delay(retry: Retry, number: int) -> float:
+    from random import SystemRandom  # not the shared generator, which users may have seeded
+
+    longest = min(retry.delay * 2.0 ** min(number - 1, 32), max(MAX_DELAY, retry.delay))
+    return longest * SystemRandom().uniform(1, 1.5)
+
+
+async def _timed(turn: Turn, limit: float | None, body: Body, value: Any, out: Pipe | None) -> Any:
+    try:
+        if limit is None:
+            return await body(turn, value, out)
+        with anyio.move_on_after(limit) as scope:
+            if out:
+                out.clock = Clock(scope)
+            return await body(turn, value, out)
+        turn.abandoned = True
+        raise TimeoutError(f"{show_path(turn.path)} took longer than its timeout of {limit:g} s")
+    finally:
+        turn.over = True
+        if out:
+            out.clock = None
