@@ -134,7 +134,7 @@ class _Level:
         name, sketch = node.name, self.sketch
         body, path = node.body, (*self.path, name)
         while isinstance(body, Each):
-            body, path = body.inner.body, (*path, body.inner.name)
+            path, body = (*path, body.inner.name), body.inner.body
         if name in (START, END):
             box = self.add_box("terminal", _name(name))
         else:

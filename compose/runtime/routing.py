@@ -1,6 +1,6 @@
 """Asking a branch or a switch which of its targets run."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from ..control import Send, name_of
@@ -40,7 +40,7 @@ def _chooser(link: Link) -> str:
 
 
 def _by_label(link: Link, label: Any) -> str:
-    arms = link.anywhere or link.arms
+    arms: Mapping[Any, str] = link.anywhere or link.arms
     for key in label, name_of(label):
         if isinstance(key, Hashable) and key in arms:
             return arms[key]
