@@ -24,8 +24,9 @@ from types import SimpleNamespace
 from typing import Literal
 
 import anyio
-from edgewise.compose import END, START, Context, Graph, const, first_of
 from typing_extensions import TypedDict
+
+from edgewise.compose import END, START, Context, Graph, const, first_of
 
 # What a graph is. A source is a name, or one of ("pick", name, key), ("const", value),
 # ("list", sources), ("first", sources) and ("fields", {key: source}, required keys).

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import anyio
 import pytest
+
 from edgewise.compose import END, START, Chain, Context, Graph, RunError, passthrough, runnable
 
 pytestmark = pytest.mark.timeout(60)

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 
 import anyio
 import pytest
-from edgewise.compose import CompileError, NodeFinished, NodeStarted, RunError
 
+from edgewise.compose import CompileError, NodeFinished, NodeStarted, RunError
 from random_graphs import Log, RandomGraph, dawdle, glue, pieces
 
 pytestmark = pytest.mark.filterwarnings("ignore::edgewise.compose.GraphWarning")
@@ -202,9 +202,18 @@ async def test_the_error_of_any_node_reaches_the_caller_and_leaves_nothing_behin
             await assert_clean(log, before)
 
 
-async def run(app, rng):
-    with suppress(RunError):
-        await rng.choice(list(CALLS.values()))(app, "cut short")
+@contextmanager
+def own_faults(graph):
+    """A miswired run may meet its fault before it is cut short, and may then report it."""
+    try:
+        yield
+    except RunError as error:
+        assert error.code in graph.expect("cut short").faults
+
+
+async def run(graph, app, rng):
+    with own_faults(graph):
+        return await rng.choice(list(CALLS.values()))(app, "cut short")
 
 
 async def some_moment(graph, log, rng, is_over):
@@ -218,7 +227,7 @@ async def some_moment(graph, log, rng, is_over):
 async def test_a_cancel_scope_at_any_moment_leaves_nothing_behind():
     async def cut_short(graph, app, log, rng):
         async def victim():
-            await run(app, rng)
+            await run(graph, app, rng)
             group.cancel_scope.cancel()
 
         async with anyio.create_task_group() as group:
@@ -243,19 +252,19 @@ async def test_cancelling_the_asyncio_task_at_any_moment_leaves_nothing_behind(a
             rng = random.Random(f"{graph.seed} {attempt}")
             with trying(graph):
                 log.started.clear()
-                task = asyncio.create_task(run(app, rng))
+                task = asyncio.create_task(run(graph, app, rng))
                 await some_moment(graph, log, rng, task.done)
                 was_running = task.cancel()
                 await asyncio.wait([task])
-                assert task.cancelled() == was_running
-                assert was_running or task.result() is None
+                if not task.cancelled() and task.result() is not None:
+                    assert not was_running
                 await assert_clean(log, before)
 
 
-async def start_reading(app, rng):
+async def start_reading(graph, app, rng):
     text = "cut short"
     output = rng.choice([app.stream, app.events, lambda text: app.transform(trickle(text))])(text)
-    with suppress(RunError, StopAsyncIteration):
+    with own_faults(graph), suppress(StopAsyncIteration):
         for _ in range(rng.choice([0, 1, 1, 2, 3, 8])):
             await anext(output)
     await dawdle(rng.randint(0, 6))
@@ -267,8 +276,9 @@ async def test_closing_a_stream_at_any_moment_leaves_nothing_behind():
     for graph, app, log in compiled():
         for attempt in range(2):
             with trying(graph):
-                output = await start_reading(app, random.Random(f"{graph.seed} {attempt}"))
-                await output.aclose()
+                output = await start_reading(graph, app, random.Random(f"{graph.seed} {attempt}"))
+                with own_faults(graph):
+                    await output.aclose()
                 await assert_clean(log, before)
 
 
@@ -276,5 +286,5 @@ async def test_dropping_a_stream_at_any_moment_leaves_nothing_behind():
     before = tasks()
     for graph, app, log in compiled():
         with trying(graph):
-            await start_reading(app, random.Random(graph.seed))
+            await start_reading(graph, app, random.Random(graph.seed))
             await until(lambda log=log: tasks() <= before and not log.open)

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import anyio
 import pytest
+from typing_extensions import TypedDict
+
 from edgewise.compose import (
     END,
     START,
@@ -22,7 +24,6 @@ from edgewise.compose import (
     register_concat,
     runnable,
 )
-from typing_extensions import TypedDict
 
 pytestmark = pytest.mark.timeout(60)
 

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 
 import anyio
 import pytest
+
 from edgewise.compose import Chain, Chunk, Context, NodeFinished, RunError, runnable
 
 pytestmark = pytest.mark.timeout(60)
