@@ -1,0 +1,15 @@
+"""Stores that keep a run's progress, so that it can pause, resume and survive a crash."""
+
+from .conformance import check_checkpointer
+from .file import FileCheckpointer
+from .memory import MemoryCheckpointer
+from .sqlite import SqliteCheckpointer
+from .store import Checkpointer
+
+__all__ = [
+    "Checkpointer",
+    "FileCheckpointer",
+    "MemoryCheckpointer",
+    "SqliteCheckpointer",
+    "check_checkpointer",
+]

@@ -1,0 +1,182 @@
+"""A store in one SQLite database."""
+
+import os
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import RunError
+from .disk import Claim, DiskStore, checksum, key_of, name_of
+from .store import corrupt, newer, not_owner
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+_VERSION = 1
+_APPLICATION = int.from_bytes(b"edgw")
+_PAGE = 1024  # larger pages are left up to half empty by entries of a kilobyte or two
+_PATIENCE = 30  # seconds to wait for another process's commit
+_FOREIGN = "it is not an edgewise checkpoint database"
+_SCHEMA = (
+    "CREATE TABLE threads (key BLOB PRIMARY KEY, name BLOB, length INTEGER)",
+    "CREATE TABLE entries (key BLOB, position INTEGER, checksum INTEGER, entry BLOB,"
+    " PRIMARY KEY (key, position))",
+    f"PRAGMA application_id = {_APPLICATION}",
+    f"PRAGMA user_version = {_VERSION}",
+)
+
+
+class SqliteCheckpointer(DiskStore):
+    """Keeps checkpoints in the SQLite database at `path`, which it makes if need be.
+
+    Any number of processes on one machine may share it. Claims are locks on an empty file
+    beside it, `<path>-lock`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if os.fspath(path) in ("", ":memory:"):
+            raise ValueError("SqliteCheckpointer needs a file's path; or use MemoryCheckpointer()")
+        path = Path(path).resolve()
+        super().__init__(path, Path(f"{path}-lock"), lanes=1)
+        with self._using():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._inspect()
+            self._db = self._connect("rwc")
+            try:
+                self._prepare()
+            except BaseException:
+                self._db.close()
+                raise
+
+    def read(self, thread_id: str, start: int = 0) -> list[str]:
+        with self._using(), self._db:
+            self._db.execute("BEGIN")
+            return self._read(thread_id, start)[1]
+
+    def threads(self) -> list[str]:
+        with self._using(), self._db:
+            self._db.execute("BEGIN")
+            names = dict(self._db.execute("SELECT key, CAST(name AS BLOB) FROM threads"))
+            keys = {key for (key,) in self._db.execute("SELECT DISTINCT key FROM entries")}
+        if keys != names.keys() or any(key_of(names[key] or b"") != key for key in keys):
+            raise corrupt(self._path, "its list of threads does not match its entries")
+        return sorted(name.decode("unicode_escape") for name in names.values())
+
+    def close(self) -> None:
+        super().close()
+        with self._lane(""):
+            self._db.close()
+
+    def _read(self, thread_id: str, start: int) -> tuple[int, list[str]]:
+        """The length of a log, and its checked entries from `start`."""
+        key = key_of(name_of(thread_id))
+        length = self._length(key)
+        if not isinstance(length, int):
+            raise corrupt(self._path, f"the length of thread {thread_id!r} was changed")
+        first = max(length - 1, 0) if start < 0 else min(start, length)
+        rows = self._db.execute(
+            "SELECT checksum, CAST(entry AS BLOB) FROM entries"
+            " WHERE key = ? AND position >= ? ORDER BY position",
+            (key, first),
+        ).fetchall()
+        for position, (stored, entry) in enumerate(rows, first):
+            if entry is None or stored != checksum(key, position, entry):
+                cause = f"entry {position} of thread {thread_id!r} is changed, moved or missing"
+                raise corrupt(self._path, cause)
+        if (found := first + len(rows)) != length:
+            raise corrupt(self._path, f"thread {thread_id!r} has {found} entries, not {length}")
+        return length, [entry.decode() for _, entry in rows]
+
+    def _length(self, key: bytes) -> object:
+        row = self._db.execute("SELECT length FROM threads WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else 0
+
+    def _append(self, thread_id: str, claim: Claim, entry: bytes) -> None:
+        key, execute = claim.key, self._db.execute
+        with self._db:
+            execute("BEGIN IMMEDIATE")
+            if claim.length is None:
+                claim.length = self._read(thread_id, -1)[0]
+            elif claim.length != self._length(key):
+                raise not_owner(thread_id)
+            if position := claim.length:
+                execute("UPDATE threads SET length = ? WHERE key = ?", (position + 1, key))
+            else:
+                execute("INSERT INTO threads VALUES (?, ?, 1)", (key, name_of(thread_id)))
+            row = (key, position, checksum(key, position, entry), entry)
+            execute("INSERT INTO entries VALUES (?, ?, ?, ?)", row)
+        claim.length += 1
+
+    def _delete(self, key: bytes) -> None:
+        with self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            self._db.execute("DELETE FROM entries WHERE key = ?", (key,))
+            self._db.execute("DELETE FROM threads WHERE key = ?", (key,))
+
+    def _connect(self, mode: str) -> "Connection":
+        import sqlite3
+
+        uri = f"{self._path.as_uri()}?mode={mode}"
+        return sqlite3.connect(
+            uri, uri=True, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+        )
+
+    def _inspect(self) -> None:
+        """Refuse a file that is not ours, before anything can write to it."""
+        if not self._path.is_file():
+            return
+        # On closing, a writer would fold in a log that it found, and a reader would leave one.
+        logged = os.path.exists(f"{self._path}-wal")
+        with closing(self._connect("ro" if logged else "rw")) as db:
+            self._is_new(db)
+        if not logged and self._path.stat().st_size % 512:  # SQLite would pad the page with zeros
+            raise corrupt(self._path, "the file is truncated")
+
+    def _is_new(self, db: "Connection") -> bool:
+        application, version, tables = db.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if application == _APPLICATION and version > _VERSION:
+            raise newer(self._path, version)
+        if (application, version) != (_APPLICATION, _VERSION) and any(
+            (application, version, tables)
+        ):
+            raise corrupt(self._path, _FOREIGN)
+        return not application
+
+    def _prepare(self) -> None:
+        db = self._db
+        db.execute(f"PRAGMA page_size = {_PAGE}")
+        db.execute("PRAGMA synchronous = FULL")
+        if self._is_new(db):
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                if self._is_new(db):  # another process may have come first
+                    for statement in _SCHEMA:
+                        db.execute(statement)
+        deadline = time.monotonic() + _PATIENCE
+        while True:  # SQLite does not wait for the lock that a change of journal needs
+            try:
+                db.execute("PRAGMA journal_mode = WAL")
+                return
+            except db.OperationalError as error:
+                if "BUSY" not in error.sqlite_errorname or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.005)
+
+    def _explain(self, error: Exception) -> RunError | None:
+        import sqlite3
+
+        if isinstance(error, UnicodeDecodeError):  # SQLite's message quoted the damaged bytes
+            return corrupt(self._path, "the database is damaged")
+        if not isinstance(error, sqlite3.Error):
+            return super()._explain(error)
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            return corrupt(self._path, _FOREIGN)
+        # Our statements are fixed, so one that is wrong has met a changed schema or row.
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+            return corrupt(self._path, f"the database is damaged or truncated ({error})")
+        return self._failed(error)

@@ -1,0 +1,66 @@
+"""What a store promises, and the errors that all stores share."""
+
+from typing import Protocol, runtime_checkable
+
+from ..errors import RunError
+
+
+@runtime_checkable
+class Checkpointer(Protocol):
+    """An append-only log for each thread, with one writer at a time.
+
+    A thread id is any non-empty string, and an entry is one line of ASCII text. Methods block,
+    and any number of OS threads may call them at once. Damage raises `RunError` with the code
+    `CORRUPT_CHECKPOINT`, and a failure of the storage `CHECKPOINT_FAILED`; neither alters the log.
+    `check_checkpointer` tests a store of your own.
+    """
+
+    def claim(self, thread_id: str, owner: str) -> bool:
+        """Make `owner` the thread's only writer, or return False at once if it has another.
+
+        The claim lasts until `release` or `close`, or at most five seconds beyond the process.
+        """
+
+    def release(self, thread_id: str, owner: str) -> None:
+        """End the claim of `owner`, if it has one."""
+
+    def is_claimed(self, thread_id: str) -> bool:
+        """Whether the thread has a live writer. Asking never makes a `claim` fail."""
+
+    def append(self, thread_id: str, owner: str, entry: str) -> None:
+        """Add an entry, atomically and durably. Without the claim, raise `THREAD_BUSY`."""
+
+    def read(self, thread_id: str, start: int = 0) -> list[str]:
+        """Return `entries[start:]`, where `start` is -1 or more. An unknown thread has none."""
+
+    def delete(self, thread_id: str, owner: str) -> None:
+        """Remove the thread's entries and keep the claim. Without it, raise `THREAD_BUSY`."""
+
+    def threads(self) -> list[str]:
+        """The sorted ids of the threads that have entries."""
+
+    def close(self) -> None:
+        """End the claims made through this object, and free what it holds."""
+
+
+def check_entry(entry: str) -> None:
+    if not entry.isascii() or "\n" in entry:
+        raise ValueError("a checkpoint entry must be one line of ASCII text, as json.dumps gives")
+
+
+def not_owner(thread_id: str) -> RunError:
+    return RunError("THREAD_BUSY", f"this run does not own thread {thread_id!r}, so cannot write")
+
+
+def closed(store: object) -> RunError:
+    return RunError("CHECKPOINT_FAILED", f"this {type(store).__name__} is closed; open a new one")
+
+
+def corrupt(place: object, cause: str) -> RunError:
+    hint = "Nothing was changed; restore a backup, or use another path"
+    return RunError("CORRUPT_CHECKPOINT", f"{place}: {cause}. {hint}")
+
+
+def newer(place: object, version: int) -> RunError:
+    cause = f"format version {version} is newer than this release can read"
+    return RunError("CORRUPT_CHECKPOINT", f"{place}: {cause}. Upgrade edgewise")
