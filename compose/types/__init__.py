@@ -6,6 +6,7 @@ Each module imports only those before it:
     hints        annotations into it
     generics     type arguments, from a class to its bases
     records      the fields of a record, and building one
+    instances    the classes in a type; a record taken apart and put together
     signatures   what a callable takes and gives
     attributes   what can be read from a value
     assign       whether one type fits another
@@ -18,6 +19,7 @@ from .assign import fits, is_vague
 from .attributes import arguments, pick, take
 from .concat import ConcatError, can_concat, concat, empty, register_concat
 from .hints import parse
+from .instances import Layout, descendants, is_open, is_root, is_url, mentioned, parts
 from .model import (
     ANY,
     NEVER,
@@ -49,6 +51,7 @@ __all__ = [
     "Bindings",
     "ConcatError",
     "Field",
+    "Layout",
     "Param",
     "Signature",
     "Type",
@@ -59,6 +62,7 @@ __all__ = [
     "class_of",
     "concat",
     "defaults",
+    "descendants",
     "empty",
     "explain",
     "fields",
@@ -66,12 +70,17 @@ __all__ = [
     "generic",
     "has_variables",
     "is_keyed",
+    "is_open",
+    "is_root",
+    "is_url",
     "is_vague",
     "labels",
     "members",
+    "mentioned",
     "of_value",
     "overlaps",
     "parse",
+    "parts",
     "pick",
     "record",
     "register_concat",

@@ -1,0 +1,262 @@
+"""Values to and from JSON.
+
+What JSON lacks is an object `{"$": tag, "v": content}`. The tag is a word for a standard type, or
+`module:QualifiedName` for a declared class. A user's dict with the key "$" is stored as pairs.
+"""
+
+import json
+import re
+import reprlib
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from enum import Enum, Flag
+from hashlib import sha256
+from math import isfinite
+from typing import Any, TypeAlias
+
+from ..errors import RunError, listing
+from ..types import Type, is_url
+from .classes import Classes, never_storable, tag_of
+from .standard import COLLECTIONS, FACTORIES, FORMS, MAPPINGS, TAGS
+
+__all__ = ["Codec", "Json", "fingerprint", "never_storable"]
+
+Json: TypeAlias = Any
+
+MAX_DEPTH = 100
+# JSON would read two surrogates in a row as one character, so such text is stored in pieces.
+_SURROGATES = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+
+
+class Codec:
+    """Stores standard values, and instances of the classes that the declared types reach."""
+
+    def __init__(self, declared: Iterable[Type]) -> None:
+        self._classes = Classes(dict.fromkeys(declared))
+
+    def extended(self, more: Iterable[Type]) -> "Codec":
+        """A codec that knows these types as well."""
+        wider = Codec([*self._classes.declared, *more])
+        return wider if len(wider._classes.declared) > len(self._classes.declared) else self
+
+    def encode(self, value: object, where: str) -> Json:
+        """A tree that decodes to an equal value of the same class. `where` names it in errors."""
+        try:
+            return _Writer(self._classes).write(value)
+        except _Refusal as refusal:
+            steps = refusal.steps[::-1]
+            path = "".join(steps if len(steps) < 20 else [*steps[:8], "..."])
+            place = f"{where}, at {path}," if path and " " in where else where + path
+            raise RunError("NOT_SERIALIZABLE", f"{place} {refusal}") from None
+
+    def decode(self, tree: Json, *, lenient: bool = False) -> object:
+        """The value of a tree. If `lenient`, an object that fits no class is a dict of fields."""
+        try:
+            return _Reader(self._classes, lenient).read(tree)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            message = f"a stored value is malformed ({type(error).__name__}: {error})"
+            raise RunError("CORRUPT_CHECKPOINT", message) from error
+        except RecursionError:
+            raise RunError("CORRUPT_CHECKPOINT", "a stored value is nested too deeply") from None
+
+
+def fingerprint(value: object) -> str:
+    """A digest that is the same in every process. What cannot be stored counts by its class."""
+    return sha256(json.dumps(_Sketcher(Classes(())).write(value)).encode()).hexdigest()[:16]
+
+
+class _Refusal(Exception):
+    def __init__(self, value: object, why: str) -> None:
+        super().__init__(f"is a {type(value).__name__}, which cannot be stored: {why}")
+        self.steps: list[str] = []  # the way to the value, innermost first
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() or not _SURROGATES.search(text)
+
+
+class _Writer:
+    def __init__(self, classes: Classes) -> None:
+        self.classes = classes
+        self.open: set[int] = set()
+
+    def write(self, value: Any) -> Json:
+        cls = type(value)
+        if (cls is str and _is_plain(value)) or value is None:
+            return value
+        if cls is bool or (cls is int and abs(value) < 2**63):
+            return value
+        if cls is float and isfinite(value) and (value or repr(value) == "0.0"):
+            return value
+        if id(value) in self.open:
+            raise _Refusal(value, "it contains itself; break the cycle")
+        if len(self.open) >= MAX_DEPTH:
+            raise _Refusal(value, f"it is nested more than {MAX_DEPTH} deep; flatten the value")
+        self.open.add(id(value))
+        try:
+            if cls is list:
+                return self.items(value)
+            if tag := TAGS.get(cls):
+                return self.standard(tag, value)
+            return self.instance(value)
+        finally:
+            self.open.remove(id(value))
+
+    def items(self, values: Iterable[object]) -> list[Json]:
+        trees: list[Json] = []
+        try:
+            for value in values:
+                trees.append(self.write(value))
+        except _Refusal as refusal:
+            refusal.steps.append(f"[{len(trees)}]")
+            raise
+        return trees
+
+    def mapping(self, values: dict[Any, object]) -> Json:
+        """An object if the keys allow it, and otherwise a list of pairs."""
+        plain = "$" not in values and all(type(key) is str and _is_plain(key) for key in values)
+        pairs = []
+        for key, value in values.items():
+            try:
+                pairs.append([key if plain else self.write(key), self.write(value)])
+            except _Refusal as refusal:
+                is_name = isinstance(key, str) and key.isidentifier()
+                refusal.steps.append(f".{key}" if is_name else f"[{reprlib.repr(key)}]")
+                raise
+        return dict(pairs) if plain else pairs
+
+    def standard(self, tag: str, value: Any) -> Json:
+        if form := FORMS.get(tag):
+            try:
+                return {"$": tag, "v": self.write(form.reduce(value))}
+            except ValueError as error:
+                raise _Refusal(value, str(error)) from None
+        content = self.mapping(value) if tag in MAPPINGS else self.items(value)
+        if tag == "dict" and isinstance(content, dict):
+            return content
+        tree = {"$": tag, "v": content}
+        if isinstance(value, set | frozenset):
+            content.sort(key=json.dumps)
+        elif isinstance(value, deque):
+            tree["maxlen"] = value.maxlen
+        elif isinstance(value, defaultdict):
+            tree["factory"] = getattr(value.default_factory, "__name__", None)
+            if FACTORIES.get(tree["factory"]) is not value.default_factory:
+                raise _Refusal(value, "its factory is not a builtin such as list; use a dict")
+        return tree
+
+    def instance(self, value: Any) -> Json:
+        cls = type(value)
+        if layout := self.classes.layout(cls):
+            tag, (fields, more) = self.tag(value), layout.split(value)
+            tree = {"$": tag, "v": self.mapping(fields)}
+            for key, part in more.items():
+                tree[key] = part if key == "set" else self.mapping(part)
+            return tree
+        if isinstance(value, Flag):
+            return {"$": self.tag(value), "v": self.write(value.value)}
+        if isinstance(value, Enum) and cls.__members__.get(value.name) is value:
+            return {"$": self.tag(value), "v": value.name}
+        if is_url(cls) and cls(str(value)) == value:
+            return {"$": self.tag(value), "v": str(value)}
+        if cls.__name__.startswith("Secret"):
+            raise _Refusal(value, "a store is plain text; pass secrets in the run's context")
+        if base := next((base for base in cls.__mro__ if base in TAGS or base is list), None):
+            raise _Refusal(value, f"it would not come back as itself; use a plain {base.__name__}")
+        raise _Refusal(value, "use plain data, a dataclass or a model, or keep it out of the value")
+
+    def tag(self, value: object) -> str:
+        cls = type(value)
+        found = self.classes.find(tag := tag_of(cls), cls)
+        if found is cls:
+            return tag
+        if found and tag_of(found) == tag:
+            raise _Refusal(value, f"another class is declared as {tag}; use that, or rename one")
+        raise _Refusal(value, f"its class is not declared; add compile(types=[{cls.__name__}])")
+
+
+class _Sketcher(_Writer):
+    """Writes any value, leaving out what may differ between equal ones or between processes."""
+
+    def write(self, value: Any) -> Json:
+        try:
+            return super().write(value)
+        except Exception:
+            return {"$": type(value).__name__}
+
+    def mapping(self, values: dict[Any, object]) -> Json:
+        return sorted(map(self.items, values.items()), key=json.dumps)
+
+    def instance(self, value: Any) -> Json:
+        return super().instance(value) | {"set": None}
+
+    def tag(self, value: object) -> str:
+        return type(value).__qualname__.partition("[")[0]
+
+
+class _Reader:
+    def __init__(self, classes: Classes, lenient: bool) -> None:
+        self.classes = classes
+        self.lenient = lenient
+        self.gone: set[str] = set()
+
+    def read(self, tree: Json) -> Any:
+        if type(tree) is list:
+            return list(map(self.read, tree))
+        if type(tree) is not dict:
+            return tree
+        if "$" not in tree:
+            return dict(zip(tree, map(self.read, tree.values()), strict=True))
+        tag, content = tree["$"], self.read(tree["v"])
+        if ":" in tag:
+            return self.instance(tag, content, tree)
+        if form := FORMS.get(tag):
+            return form.restore(_shaped(content, form.shape))
+        if tag not in COLLECTIONS and tag not in MAPPINGS:
+            raise ValueError(f"unknown tag {tag!r}")
+        _shaped(content, list if tag in COLLECTIONS else (list, dict))
+        try:
+            if tag == "deque":
+                return deque(content, tree["maxlen"])
+            if tag == "defaultdict":
+                return defaultdict(FACTORIES[tree["factory"]], content)
+            return MAPPINGS[tag](dict(content)) if tag in MAPPINGS else COLLECTIONS[tag](content)
+        except TypeError:
+            if self.lenient:  # the dict that stands for an object is no key, nor fit for a set
+                return content
+            raise
+
+    def instance(self, tag: str, content: Any, tree: Json) -> object:
+        cls: Any = None if tag in self.gone else self.classes.find(tag)
+        if cls is None:
+            self.gone.add(tag)
+            fix = "restore it, or declare it with compile(types=[...])"
+            return self.changed(tag, content, f"which this graph does not declare; {fix}")
+        if (layout := self.classes.layout(cls)) and isinstance(content, dict):
+            values = dict(content)
+            if lost := [name for name in values if name not in layout.names]:
+                return self.changed(tag, content, f"which no longer has the field {listing(lost)}")
+            if len(values) < len(layout.names) and (new := layout.complete(values)):
+                return self.changed(tag, content, f"whose new field {listing(new)} needs a default")
+            more = {k: dict(self.read(tree[k])) for k in ("attrs", "private", "extra") if k in tree}
+            return layout.join(values, more | {"set": tree.get("set", content)})
+        try:
+            if issubclass(cls, Flag) or is_url(cls):
+                return cls(content)
+            if issubclass(cls, Enum):
+                return cls[content]
+        except (KeyError, TypeError, ValueError):
+            pass
+        return self.changed(tag, content, f"which no longer has the value {reprlib.repr(content)}")
+
+    def changed(self, tag: str, content: object, why: str) -> object:
+        if self.lenient:
+            return content
+        module, _, name = tag.partition(":")
+        raise RunError("GRAPH_CHANGED", f"the thread holds a {name} (of module {module}), {why}")
+
+
+def _shaped(content: object, shape: type | tuple[type, ...]) -> object:
+    if not isinstance(content, shape):
+        raise ValueError(f"unexpected content {reprlib.repr(content)}")
+    return content

@@ -1,0 +1,191 @@
+"""A thread's records, to and from the entries of a store.
+
+An entry is `{"v": 1, "n": index, "from": index, "records": [...]}`, and depends on no entry before
+the one that "from" names. `"new": true` marks the first entry of a run. A record holds its "value",
+or else `"diff": [back, patch]` against the value of the record that many places before it.
+
+In a value or a patch, texts of `_LONG` characters or more are numbered from 0 as they appear.
+"@7" stands for the one with that number, and a text that starts with "@" is given a second.
+"""
+
+import json
+from typing import Any, Protocol, Self
+
+from ..errors import RunError
+from .delta import Json, apply, diff, weight
+
+Record = dict[str, Any]
+
+VERSION = 1
+_LONG = 48
+# Start afresh once the entries to be read outweigh the state this many times, and this many bytes.
+_RESTART_RATIO, _RESTART_BYTES = 8, 8192
+
+_dump = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
+
+
+class _Source(Protocol):
+    def read(self, thread_id: str, start: int = 0, /) -> list[str]: ...
+
+
+class Log:
+    """The `records` of one thread. A record's keys "value" and "diff" are the log's concern."""
+
+    def __init__(self, thread_id: str) -> None:
+        self.thread_id = thread_id
+        self.records: list[Record] = []
+        self._pending: list[Record] = []
+        self._index = 0  # of the next entry
+        self._starts_run = False
+        self._restart()
+
+    def _restart(self) -> None:
+        self._from = self._index
+        self._bytes = 0
+        self._count = 0
+        self._texts: list[str] = []
+        self._numbers: dict[str, int] = {}
+        # The place and value of the last record: by kind and path, by kind, and of all.
+        self._latest: dict[tuple[object, ...], tuple[int, Json]] = {}
+
+    @classmethod
+    def load(cls, store: _Source, thread_id: str, *, whole: bool = False) -> Self:
+        """Read a thread. Unless `whole`, `records` begins with the latest run."""
+        log = cls(thread_id)
+        if not whole:
+            if not (last := store.read(thread_id, -1)):
+                return log
+            log._index = log._from = log._parse(last[0], "its last entry")["from"]
+        entries = store.read(thread_id, log._index)
+        if not whole and not entries:
+            raise log._corrupt("its last entry", "follows entries that are missing")
+        for text in entries:
+            log._replay(text, whole)
+        return log
+
+    def add(self, record: Record) -> None:
+        """Append a record, whose value must not change afterwards."""
+        stored = dict(record)
+        if "value" in record:
+            value, keys = record["value"], _keys(record)
+            known = [self._latest[key] for key in keys if key in self._latest]
+            bases = dict(known[:1] if keys[0] in self._latest else known)
+            diffs = [[self._count - place, diff(old, value)] for place, old in bases.items()]
+            if diffs := [pair for pair in diffs if type(pair[1]) is dict]:
+                del stored["value"]
+                stored["diff"] = self._pack(min(diffs, key=weight) if diffs[1:] else diffs[0])
+            else:
+                stored["value"] = self._pack(value)
+        self._pending.append(stored)
+        self._keep(record)
+
+    def take(self) -> str | None:
+        """The records added since the last call, as the store's next entry."""
+        if not self._pending:
+            return None
+        head = {"v": VERSION, "n": self._index, "from": self._from}
+        text = _dump(
+            head | ({"new": True} if self._starts_run else {}) | {"records": self._pending}
+        )
+        self._pending, self._starts_run = [], False
+        self._index += 1
+        self._bytes += len(text)
+        return text
+
+    def may_restart(self) -> None:
+        """Note that a run begins, which needs no earlier record."""
+        if self._pending:
+            return
+        self._starts_run = True
+        _, state = self._latest.get(("state",), (0, None))
+        limit = self._bytes / _RESTART_RATIO
+        if self._bytes > _RESTART_BYTES and weight(state, limit) < limit:
+            self._restart()
+
+    def _keep(self, record: Record) -> None:
+        if "value" in record:
+            latest = (self._count, record["value"])
+            for key in _keys(record):
+                self._latest[key] = latest
+        self.records.append(record)
+        self._count += 1
+
+    def _parse(self, text: str, which: str) -> dict[str, Any]:
+        try:
+            entry = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise self._corrupt(which, f"is not JSON ({error})") from None
+        match entry:
+            case {"v": int(version)} if version > VERSION:
+                why = f"has format {version}, and this edgewise reads {VERSION}; upgrade edgewise"
+                raise self._corrupt(which, why)
+            case {"v": 1, "n": int(index), "from": int(start), "records": list()}:
+                if 0 <= start <= index:
+                    return dict(entry)
+        raise self._corrupt(which, "is not an entry of an edgewise checkpoint")
+
+    def _replay(self, text: str, whole: bool) -> None:
+        entry = self._parse(text, which := f"entry {self._index}")
+        if entry["n"] != self._index or entry["from"] not in (self._from, self._index):
+            raise self._corrupt(which, f"is numbered {entry['n']}: entries were lost or repeated")
+        if entry["from"] == self._index:
+            self._restart()
+        if "new" in entry and not whole:
+            self.records.clear()  # each of them may hold a whole copy of a growing list
+        try:
+            for record in entry["records"]:
+                if "diff" in record:
+                    back, patch = self._unpack(record.pop("diff"))
+                    record["value"] = apply(self._base(record, self._count - back), patch)
+                elif "value" in record:
+                    record["value"] = self._unpack(record["value"])
+                if type(record["kind"]) is not str:
+                    raise ValueError("a record has no kind")
+                self._keep(record)
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            raise self._corrupt(which, f"is damaged ({type(error).__name__}: {error})") from error
+        self._index += 1
+        self._bytes += len(text)
+
+    def _base(self, record: Record, place: int) -> Json:
+        for key in _keys(record):
+            if key in self._latest and self._latest[key][0] == place:
+                return self._latest[key][1]
+        raise ValueError("a difference has no value before it")
+
+    def _corrupt(self, which: str, why: str) -> RunError:
+        return RunError("CORRUPT_CHECKPOINT", f"thread {self.thread_id!r}: {which} {why}")
+
+    def _pack(self, tree: Json) -> Json:
+        if type(tree) is str:
+            if len(tree) >= _LONG:
+                if tree in self._numbers:
+                    return f"@{self._numbers[tree]}"
+                self._number(tree)
+            return "@" + tree if tree.startswith("@") else tree
+        if type(tree) is dict:
+            return dict(zip(tree, map(self._pack, tree.values()), strict=True))
+        return list(map(self._pack, tree)) if type(tree) is list else tree
+
+    def _unpack(self, tree: Json) -> Json:
+        """The reverse of `_pack`, in place."""
+        if type(tree) is str:
+            if tree.startswith("@"):
+                tree = tree[1:]
+                if not tree.startswith("@"):
+                    return self._texts[int(tree)]
+            if len(tree) >= _LONG:
+                self._number(tree)
+        elif type(tree) is dict or type(tree) is list:
+            for key, item in tree.items() if type(tree) is dict else enumerate(tree):
+                tree[key] = self._unpack(item)
+        return tree
+
+    def _number(self, text: str) -> None:
+        self._numbers[text] = len(self._texts)
+        self._texts.append(text)
+
+
+def _keys(record: Record) -> tuple[tuple[object, ...], ...]:
+    kind = record["kind"]
+    return (kind, tuple(record.get("path") or ())), (kind,), ()
