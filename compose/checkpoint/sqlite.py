@@ -130,7 +130,7 @@ class SqliteCheckpointer(DiskStore):
         logged = os.path.exists(f"{self._path}-wal")
         with closing(self._connect("ro" if logged else "rw")) as db:
             self._is_new(db)
-        if not logged and self._path.stat().st_size % 512:  # SQLite would pad the page with zeros
+        if not logged and self._path.stat().st_size % _PAGE:  # SQLite would pad it with zeros
             raise corrupt(self._path, "the file is truncated")
 
     def _is_new(self, db: "Connection") -> bool:
