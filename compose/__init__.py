@@ -4,6 +4,8 @@ The layers, each importing only those below it:
 
     build      builders record calls; lowering turns the record into a plan
     check      from a plan to its diagnostics, and to the runtime's decisions
+    durable    the journal of a run that has a checkpointer, and `app.threads`
+    checkpoint stores, and the format of what they hold
     runtime    one async driver, streams, turns and their context
     plan       nodes, links, source expressions, and the schedulers
     types      everything that asks `typing` or pydantic
@@ -17,11 +19,20 @@ from .build.graph import Graph
 from .build.handles import Node, const, first_of
 from .build.stategraph import StateGraph
 from .build.workflow import Workflow
-from .control import Command, Overwrite, Retry, Send, at
-from .errors import CompileError, Diagnostic, EdgewiseError, GraphWarning, RunError
+from .control import Command, Overwrite, Resume, Retry, Send, at
+from .errors import (
+    CompileError,
+    Diagnostic,
+    EdgewiseError,
+    GraphWarning,
+    Interrupt,
+    Interrupted,
+    RunError,
+)
 from .events import Chunk, Emitted, Event, NodeFailed, NodeFinished, NodeStarted
 from .plan.sources import END, START
 from .runtime.context import Context
+from .runtime.tasks import task
 from .types import concat, register_concat
 
 __all__ = [
@@ -38,11 +49,14 @@ __all__ = [
     "Event",
     "Graph",
     "GraphWarning",
+    "Interrupt",
+    "Interrupted",
     "Node",
     "NodeFailed",
     "NodeFinished",
     "NodeStarted",
     "Overwrite",
+    "Resume",
     "Retry",
     "RunError",
     "Runnable",
@@ -57,4 +71,5 @@ __all__ = [
     "passthrough",
     "register_concat",
     "runnable",
+    "task",
 ]

@@ -12,17 +12,23 @@ from typing_extensions import TypeVar
 from .build.blueprint import site_of
 from .build.lower import Compiled, Lowering, default_name
 from .check.stages import entry_feed
+from .check.storage import check_storage
+from .control import Resume
 from .errors import CompileError, GraphWarning, RunError, note
 from .events import Event, Hook
-from .plan.model import Plan
+from .plan.model import Node, Plan
 from .runtime.entry import CallOptions, Entry, as_hooks
 from .runtime.group import in_own_task, map_limited
 from .runtime.output import Output
 from .runtime.progress import progress_bar
+from .types import parse
 
 if TYPE_CHECKING:
     from .build.base import Compilable
     from .build.wired import Fn, Later
+    from .checkpoint import Checkpointer
+    from .durable.storage import Storage
+    from .durable.threads import Threads
     from .sync import Sync
 
 I_contra = TypeVar("I_contra", contravariant=True, default=Any)
@@ -49,12 +55,16 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
         inline: bool = False,
         hooks: Iterable[Hook] = (),
         check_values: bool = False,
+        checkpointer: Checkpointer | None = None,
+        types: Iterable[object] = (),
     ) -> None:
         heard_by = as_hooks(hooks)
         site, lowering = site_of(node), Lowering()
         name = name or (default_name(node) if type(self) is Runnable else type(self).__name__)
         made = lowering.root(node, name, site)
         title = made.body.name if isinstance(made.body, Plan) else name
+        made.location, made.output, made.share_state = site.location, made.body.output, True
+        lowering.found |= dict.fromkeys(check_storage(made, checkpointer is not None))
         found = lowering.diagnostics()
         if errors := [fault for fault in found if fault.severity == "error"]:
             raise CompileError(title, errors)
@@ -64,12 +74,13 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
             warnings.warn_explicit(text, GraphWarning, file, int(line))
         for builder, _ in lowering.plans:
             builder._frozen = True
-        made.location, made.output, made.share_state = site.location, made.body.output, True
+        made.types += tuple(parse(each, site.scope) for each in types)
         made.hooks += heard_by
         made.inline |= inline
         made.check_values |= check_values
         made.reading = entry_feed(made, repr(title))
         self._node, self._name = made, name
+        self._storage = None if checkpointer is None else _storage(checkpointer, made)
 
     @property
     def name(self) -> str:
@@ -89,42 +100,56 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
 
         return Sync(self)
 
+    @property
+    def threads(self) -> Threads:
+        """The runs in this graph's checkpointer."""
+        from .durable.threads import Threads
+
+        if not self._storage:
+            problem = f"{self.name!r} keeps no threads; compile it with a checkpointer="
+            raise RunError("INTERRUPT_REQUIRES_CHECKPOINTER", problem)
+        return Threads(self._storage)
+
     def __repr__(self) -> str:
         body = self._node.body
         return f"<{type(self).__name__} {self.name!r}: {body.intake.type} -> {body.output}>"
 
-    async def invoke(self, value: I_contra, **call: Unpack[CallOptions]) -> O_co:
+    async def invoke(self, value: I_contra | Resume, **call: Unpack[CallOptions]) -> O_co:
         """Run on one value, and return one."""
-        result: O_co = await Entry(self._node, **call).from_value(value, None)
+        result: O_co = await Entry(self._node, self._storage, **call).from_value(value, None)
         return result
 
-    def stream(self, value: I_contra, **call: Unpack[CallOptions]) -> Output[O_co]:
+    def stream(self, value: I_contra | Resume, **call: Unpack[CallOptions]) -> Output[O_co]:
         """Run on one value, and yield chunks as they are made."""
-        entry = Entry(self._node, **call)
+        entry = Entry(self._node, self._storage, **call)
         return entry.output(partial(entry.from_value, value))
 
     async def collect(
-        self, chunks: AsyncIterable[I_contra] | Iterable[I_contra], **call: Unpack[CallOptions]
+        self,
+        chunks: AsyncIterable[I_contra] | Iterable[I_contra] | Resume,
+        **call: Unpack[CallOptions],
     ) -> O_co:
         """Run on chunks, and return one value."""
-        result: O_co = await Entry(self._node, **call).from_chunks(chunks, None)
+        result: O_co = await Entry(self._node, self._storage, **call).from_chunks(chunks, None)
         return result
 
     def transform(
-        self, chunks: AsyncIterable[I_contra] | Iterable[I_contra], **call: Unpack[CallOptions]
+        self,
+        chunks: AsyncIterable[I_contra] | Iterable[I_contra] | Resume,
+        **call: Unpack[CallOptions],
     ) -> Output[O_co]:
         """Run on chunks, and yield chunks as they are made."""
-        entry = Entry(self._node, **call)
+        entry = Entry(self._node, self._storage, **call)
         return entry.output(partial(entry.from_chunks, chunks))
 
     def events(
-        self, value: I_contra, only: Iterable[object] = (), **call: Unpack[CallOptions]
+        self, value: I_contra | Resume, only: Iterable[object] = (), **call: Unpack[CallOptions]
     ) -> Output[Event]:
         """Run on one value, and yield the events of every depth, ending with the root's.
 
         `only` takes names, handles or paths. It keeps what is nested in them, and that last event.
         """
-        return Entry(self._node, **call).events(value, only)
+        return Entry(self._node, self._storage, **call).events(value, only)
 
     @overload
     async def batch(
@@ -172,7 +197,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
 
         async def run(index: int) -> Any:
             try:
-                entry = Entry(self._node, **shared)
+                entry = Entry(self._node, self._storage, **shared)
                 return await in_own_task(partial(entry.from_value, items[index], None))
             except Exception as error:
                 if return_exceptions:
@@ -184,6 +209,15 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
 
         with progress_bar(self.name, len(items), progress) as advance:
             return await map_limited(run, len(items), limit)
+
+
+def _storage(checkpointer: Checkpointer, node: Node) -> Storage:
+    from .durable.storage import Storage
+
+    if isinstance(checkpointer, type) or not hasattr(checkpointer, "claim"):
+        problem = f"checkpointer is {checkpointer!r:.60}; give one such as"
+        raise RunError("BAD_OPTION", f'{problem} SqliteCheckpointer("runs.db")')
+    return Storage(checkpointer, node)
 
 
 @overload

@@ -1,7 +1,7 @@
 """Values with which users steer a run."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any, Generic
 
@@ -72,6 +72,9 @@ class Send(Generic[T_co]):
     node: object
     value: T_co
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "node", name_of(self.node))
+
 
 @dataclass(frozen=True)
 class Command(Generic[Goto_co, Update_co]):
@@ -83,3 +86,38 @@ class Command(Generic[Goto_co, Update_co]):
 
     update: Update_co | None = None
     goto: Goto_co | Send[Any] | Sequence[Goto_co | Send[Any]] | None = None
+
+    def __post_init__(self) -> None:
+        if self.goto is not None:  # handles become names, which a checkpoint can hold
+            many = isinstance(self.goto, list | tuple | set | frozenset)
+            targets: Any = self.goto
+            object.__setattr__(self, "goto", [*map(_plain, targets)] if many else _plain(targets))
+
+
+def _plain(target: object) -> object:
+    return name_of(target) if hasattr(target, "_source") else target
+
+
+class _NoAnswer(Enum):
+    NO_ANSWER = 0
+
+    def __repr__(self) -> str:
+        return "<no answer>"
+
+
+NO_ANSWER: Any = _NoAnswer.NO_ANSWER
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    """In place of an input: go on with the stored run of the call's `thread_id`.
+
+    `Resume(value)` answers the only open question, and `Resume(answers={id: value})` some of
+    several. `Resume()` goes on after `interrupt_before`, `interrupt_after`, a failure or a crash.
+    `update` changes fields of the state first.
+    """
+
+    value: Any = NO_ANSWER
+    _: KW_ONLY
+    answers: Mapping[str, Any] | None = None
+    update: Mapping[str, Any] | None = None

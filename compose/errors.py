@@ -57,6 +57,29 @@ class RunError(EdgewiseError):
         return f"{self.code}: {self.args[1]}"
 
 
+@dataclass(frozen=True, slots=True)
+class Interrupt:
+    """One open question or pause: `Resume(answers={id: value})` answers it."""
+
+    id: str
+    path: Path
+    payload: Any
+
+
+class Interrupted(EdgewiseError):
+    """The run is paused. Go on by calling it with a `Resume` and this `thread_id`."""
+
+    def __init__(self, thread_id: str, interrupts: Sequence[Interrupt]) -> None:
+        super().__init__(thread_id, interrupts)
+        self.thread_id = thread_id
+        self.interrupts = list(interrupts)
+
+    def __str__(self) -> str:
+        places = ", ".join(dict.fromkeys(show_path(each.path) for each in self.interrupts))
+        paused = f"thread {self.thread_id!r} is paused at {places or 'its root'}"
+        return f"{paused}; go on with invoke(Resume(...), thread_id={self.thread_id!r})"
+
+
 class GraphWarning(UserWarning):
     """A graph compiles, but probably does not do what its author meant."""
 

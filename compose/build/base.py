@@ -1,7 +1,7 @@
 """What all builders share: `check` and `compile`."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
@@ -10,6 +10,9 @@ from ..errors import Diagnostic
 from ..events import Hook
 from .blueprint import site_of_builder
 from .lower import Builder, Lowering
+
+if TYPE_CHECKING:
+    from ..checkpoint import Checkpointer
 
 I = TypeVar("I", default=Any)
 O = TypeVar("O", default=Any)
@@ -29,15 +32,26 @@ class Compilable(Builder, Generic[I_contra, O_co]):
     def compile(
         self,
         *,
+        checkpointer: "Checkpointer | None" = None,
         hooks: Iterable[Hook] = (),
         on_compile: Iterable[Callable[[Runnable[I_contra, O_co]], object]] = (),
         check_values: bool = False,
+        types: Iterable[object] = (),
     ) -> Runnable[I_contra, O_co]:
         """Prove the wiring, and freeze this builder and those nested in it.
 
         `hooks` hear the events of every run. Each `on_compile` callback gets the new `Runnable`.
-        `check_values` checks every node's output against its annotation.
+        `check_values` checks every node's output against its annotation. A `checkpointer` keeps
+        each run, so that it can pause and be resumed; `types` lists classes that it may store
+        beside those in the annotations.
 
         Raises `CompileError` with all the errors at once, and warns with `GraphWarning`.
         """
-        return runnable(self, hooks=hooks, on_compile=on_compile, check_values=check_values)
+        return runnable(
+            self,
+            checkpointer=checkpointer,
+            hooks=hooks,
+            on_compile=on_compile,
+            check_values=check_values,
+            types=types,
+        )

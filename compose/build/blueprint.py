@@ -21,6 +21,8 @@ class RunOptions(TypedDict, total=False):
     retry: Retry | None
     timeout: float | None
     fallback: object
+    interrupt_before: bool
+    interrupt_after: bool
     inline: bool
     share_state: bool
     after: Sequence[Target]

@@ -102,6 +102,7 @@ class Lowering:
                 inline=made.inline,
                 hooks=made.hooks,
                 check_values=made.check_values,
+                types=made.types,
             )
         elif len(self.open) < MAX_DEPTH:
             self.open.append(thing)

@@ -42,6 +42,9 @@ def settle_node(plan: Plan, node: Node, spec: NodeSpec, complain: Complain) -> N
     node.into, writes = options.get("into"), options.get("writes")
     if writes is not None:
         node.writes = (writes,) if isinstance(writes, str) else tuple(writes)
+    node.interrupt_before = bool(options.get("interrupt_before"))
+    node.interrupt_after = bool(options.get("interrupt_after"))
+    plan.holds |= node.interrupt_after
     node.share_state = bool(options.get("share_state"))
     _settle_recovery(node, spec, complain)
     if node.share_state and isinstance(node.body, Plan) and node.body.schema:

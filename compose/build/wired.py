@@ -137,6 +137,7 @@ class Typed(Wired[I, O]):
         are handlers of `(value, state)`. `retry` takes a `Retry`, `timeout` is seconds for each
         attempt, and `fallback` is a node for when those have failed. `inline=True` runs a plain
         `def` on the event loop, and `share_state=True` gives a subgraph this graph's state.
+        `interrupt_before` and `interrupt_after` pause the run there, until a `Resume()`.
         """
         return self._add_node(name, node, options)
 

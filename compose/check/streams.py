@@ -38,18 +38,20 @@ def check_streams(shape: Shape, report: Report) -> None:
     _count_readers(plan, {START, *(node.name for node in lively)})
     for node in nodes:
         node.plain = _plain_call(node)
-    for node in lively if plan.schema else ():
-        _hold_for_state(plan, node, report)
+    for node in lively:
+        if plan.schema or node.interrupt_after:
+            _hold(plan, node, report)
 
 
-def _hold_for_state(plan: Plan, node: Node, report: Report) -> None:
-    """The state needs every output whole. Only an edge to END can have the chunks beside it."""
+def _hold(plan: Plan, node: Node, report: Report) -> None:
+    """A pause needs an output whole. So does a state, but END may have the chunks beside it."""
     edges = [feed for feed in plan.end.inputs if feed.link and feed.link.kind == "edge"]
-    node.held = not any(feed.source.nodes == (node.name,) for feed in edges)
+    node.held = node.interrupt_after or not any(feed.source.nodes == (node.name,) for feed in edges)
     node.readers += 1
     streams = node.gives_chunks(False, node.name in plan.wanted[True])
     if streams and not can_concat(node.output):
-        _refuse(report, repr(node.name), node.output, "the state", node.name, node.location)
+        taker = "the state" if plan.schema else "the pause after it"
+        _refuse(report, repr(node.name), node.output, taker, node.name, node.location)
 
 
 def _plain_call(node: Node) -> Call | None:

@@ -13,7 +13,7 @@ from ..errors import listing
 from ..plan.dag import Dag
 from ..plan.model import Feed, Link, Node, Plan
 from ..plan.pregel import Pregel
-from ..plan.scheduler import Gather, Job, Question
+from ..plan.scheduler import Gather, Hold, Job, Question
 from ..plan.schema import Schema
 from ..plan.sources import END, START, show_name
 from ..types import OBJECT, Field, class_of, fields, fits, is_keyed, members
@@ -82,6 +82,8 @@ class Timing:
             if isinstance(job, Question):
                 run.fired.add(job.link)
                 ready += scheduler.answered(job, self.choose(run, job))
+            elif isinstance(job, Hold):
+                ready += scheduler.released(job)
             elif job.visit > _MAX_VISITS:
                 run.sure = False
                 break

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .model import Link, Node, Plan
-from .scheduler import Arrival, Job, Question, Ready, Scheduler, Targets
+from .scheduler import Arrival, Hold, Job, Question, Ready, Scheduler, Targets
 from .sources import START, show_name
 
 
@@ -23,7 +23,13 @@ class Dag(Scheduler):
 
     def finished(self, job: Job, output: Any) -> Ready:
         self.outputs[job.node.name] = output
+        if job.node.interrupt_after:
+            job.output = output
+            return [Hold(job)]
         return self.release(job.node.followers)
+
+    def released(self, hold: Hold) -> Ready:
+        return self.release(hold.job.node.followers)
 
     def answered(self, question: Question, targets: Targets) -> Ready:
         self.chosen[question.link] = targets

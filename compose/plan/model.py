@@ -6,12 +6,13 @@ Lowering fills in what the user wrote, even if it is faulty. The checks fill in 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, Literal
 
 from ..control import Retry
+from ..errors import Path
 from ..events import Hook
 from ..types import ANY, Field, Type
 from .schema import Schema
@@ -159,6 +160,8 @@ class Node:
     retry: Retry | None = None
     timeout: float | None = None
     fallback: Node | None = None
+    interrupt_before: bool = False
+    interrupt_after: bool = False
     into: str | None = None
     writes: tuple[str, ...] | None = None
     reads_state: bool = False  # its `input` was made from its parameters
@@ -169,6 +172,7 @@ class Node:
     max_steps: int | None = None  # a call's own limit, on the root
     hooks: tuple[Hook, ...] = ()
     check_values: bool = False
+    types: tuple[Type, ...] = ()  # that a checkpoint may hold, beside those of its annotations
     index: int = 0
     # Decided:
     output: Type = ANY
@@ -242,6 +246,7 @@ class Plan:
     waiting: list[int] = field(default_factory=list)  # DAG: prerequisites, by index
     wanted: tuple[set[str], set[str]] = field(default_factory=lambda: (set(), set()))
     streams: set[tuple[bool, bool]] = field(default_factory=set)  # as `gives_chunks` asks
+    holds: bool = False  # some node has `interrupt_after`
     joins_input: bool = False  # something needs the input whole
 
     @property
@@ -260,3 +265,31 @@ class Plan:
 
 
 Body = Function | Each | Plan
+
+
+def every_node(root: Node) -> Iterator[tuple[Path, Node]]:
+    """With its path. A subgraph that is used twice is opened once."""
+    seen: set[Plan] = set()
+    found: list[tuple[Path, Node]] = [((), root)]
+    for path, node in found:
+        yield path, node
+        if node.fallback:
+            found.append((path, node.fallback))
+        if isinstance(node.body, Each):
+            found.append(((*path, node.body.inner.name), node.body.inner))
+        elif isinstance(node.body, Plan) and node.body not in seen:
+            seen.add(node.body)
+            found += (((*path, name), inner) for name, inner in node.body.nodes.items())
+
+
+def declared_types(root: Node) -> list[Type]:
+    found: dict[Type, None] = {}
+    for _, node in every_node(root):
+        routers = [link.router for link in node.links]
+        stages = [stage for stage in (node.pre, node.body, node.post, *routers) if stage]
+        types = [t for stage in stages for t in (stage.intake.type, stage.output)]
+        if isinstance(body := node.body, Plan):
+            changes = [field.change for field in body.schema.fields.values()] if body.schema else []
+            types += [body.state or ANY, *changes]
+        found |= dict.fromkeys([*types, *node.types])
+    return list(found)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import RunError, listing
 from .model import DEFAULT_MAX_STEPS, Link, Plan
-from .scheduler import Arrival, Job, Question, Ready, Scheduler, Targets
+from .scheduler import Arrival, Hold, Job, Question, Ready, Scheduler, Targets
 from .sources import END, START, Outputs, show_name
 
 
@@ -45,8 +45,19 @@ class Pregel(Scheduler):
         self.open -= 1
         if self.open:
             return ()
-        self.deliver()
-        return self.ask() if self.questions else self.advance()
+        self.settle()
+        holds = (
+            [Hold(job) for job in self.jobs if job.node.interrupt_after] if self.plan.holds else ()
+        )
+        self.open = len(holds)
+        return holds or self.deliver()
+
+    def settle(self) -> None:
+        """The step's outputs are all there, and nothing has followed from them yet."""
+
+    def released(self, hold: Hold) -> Ready:
+        self.open -= 1
+        return () if self.open else self.deliver()
 
     def answered(self, question: Question, targets: Targets) -> Ready:
         question.targets = targets
@@ -58,7 +69,7 @@ class Pregel(Scheduler):
             self.follow(question)
         return self.advance()
 
-    def deliver(self) -> None:
+    def deliver(self) -> Ready:
         filling: dict[Link, None] | None = None
         for job in self.jobs:
             node = job.node
@@ -75,6 +86,7 @@ class Pregel(Scheduler):
         for link in filling or ():
             if len(self.held[link]) == len(link.triggers):
                 self.fire(link, {START: self.latest[START], **self.held.pop(link)})
+        return self.ask() if self.questions else self.advance()
 
     def fire(self, link: Link, outputs: Outputs) -> None:
         if link.kind == "edge":

@@ -26,7 +26,7 @@ def _distinct(arrivals: list[Arrival]) -> list[Arrival]:
 class Job:
     """Run `node` (or, for END, hand over the result). `outputs` serves its `input` and `after`."""
 
-    __slots__ = ("arrivals", "node", "output", "outputs", "reading", "visit")
+    __slots__ = ("arrivals", "node", "output", "outputs", "reading", "replayed", "visit")
     output: Any
 
     def __init__(self, node: Node, arrivals: list[Arrival], outputs: Outputs, visit: int) -> None:
@@ -35,6 +35,7 @@ class Job:
         self.reading = node.reading
         self.outputs = outputs
         self.visit = visit
+        self.replayed = False  # its output came from a checkpoint
 
 
 class Question:
@@ -59,7 +60,16 @@ class Gather:
         self.stream = stream
 
 
-Work = Job | Question | Gather
+class Hold:
+    """Pause after `job`, before anything follows from it."""
+
+    __slots__ = ("job",)
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+
+Work = Job | Question | Gather | Hold
 Ready = Sequence[Work]
 
 
@@ -77,6 +87,9 @@ class Scheduler:
     def streaming(self, job: Job, stream: Any) -> Ready:
         """`job` has begun, and its output will be `stream`."""
         return self.finished(job, stream)
+
+    def released(self, hold: Hold) -> Ready:
+        raise NotImplementedError
 
     def answered(self, question: Question, targets: Targets) -> Ready:
         raise NotImplementedError

@@ -26,8 +26,11 @@ Values = dict[str, Any]
 Change = tuple[str, Any]
 
 
-class Changes(list[Change]):
+@dataclass(frozen=True, slots=True)
+class Changes:
     """Several changes from one writer, in order: what a nested `StateGraph` hands back."""
+
+    items: list[Change]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +74,7 @@ class Schema:
         return not self.is_dict and isinstance(value, class_of(self.type) or ())
 
     def values_of(self, state: Any) -> Values:
-        if self.is_dict:
+        if self.is_dict or type(state) is dict:
             return dict(state)
         return {name: getattr(state, name) for name in self.fields if hasattr(state, name)}
 
@@ -164,6 +167,6 @@ def changes_in(output: Any, who: str, into: str | None) -> Iterable[Change]:
     if type(output) is dict or isinstance(output, Mapping):
         return output.items()
     if output is None or type(output) is Changes:
-        return output or ()
+        return output.items if output else ()
     problem = f"{who} gave {type(output).__name__} {output!r:.40}, which is no mapping of changes"
     raise RunError("TYPE_MISMATCH", f"{problem}; to store it in a field, add the node with into=")

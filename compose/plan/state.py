@@ -12,23 +12,39 @@ from ..errors import RunError
 from .model import Feed, Link, Node, Plan
 from .pregel import Pregel
 from .scheduler import Gather, Job, Question, Ready, Work
-from .schema import Change, Changes, Schema, changes_in
+from .schema import Change, Changes, Schema, Values, changes_in
 from .sources import END, START, STATE, Outputs
 
 
 class Holder(Protocol):
+    """Where the run's nodes see the state, and where a checkpoint gets it and gives it back."""
+
     value: Any
+    folds: int  # how many rounds of changes `value` already has in it
+
+    def folded(self, folds: int, values: Values) -> None: ...
 
 
 class StateScheduler(Pregel):
-    __slots__ = ("early", "history", "holder", "reached", "schema", "sends", "shared", "values")
+    __slots__ = (
+        "early",
+        "folds",
+        "history",
+        "holder",
+        "reached",
+        "schema",
+        "sends",
+        "shared",
+        "values",
+    )
 
     def __init__(self, plan: Plan, schema: Schema, node: Node, holder: Holder) -> None:
         super().__init__(plan, node.max_steps)
         self.schema = schema
         self.holder = holder
         self.shared = node.hands_back  # the parent's state, if it wants changes and not a value
-        self.history = Changes()
+        self.history: list[Change] = []
+        self.folds = 0
         self.sends: list[Job] = []
         self.early: set[Link] = set()  # edges by which END already has a stream of this step
         self.reached = False
@@ -45,13 +61,19 @@ class StateScheduler(Pregel):
         schema.check(changes, "the input", None)
         self.values = schema.first_values(with_defaults=not whole)
         self.values |= schema.values_of(earlier) if earlier is not None else {}
-        self.apply([("the input", changes)])
+        self.apply([] if self.holder.folds else [("the input", changes)])
         return super().start(self.holder.value)
 
     def apply(self, writers: list[tuple[str, Any]]) -> None:
-        values = self.schema.fold(self.values, writers)
-        self.latest[START] = self.holder.value = self.schema.view(values)
-        self.values = values
+        self.folds += 1
+        is_new = self.folds > self.holder.folds
+        if writers or is_new or self.folds == 1:
+            values = self.schema.fold(self.values, writers)
+            view = self.schema.view(values)
+            if writers or is_new:
+                self.holder.folded(max(self.folds, self.holder.folds), values)
+            self.latest[START] = self.holder.value = view
+            self.values = values
 
     def streaming(self, job: Job, stream: Any) -> Ready:
         """END may have the chunks at once. The state must wait for the whole."""
@@ -63,16 +85,16 @@ class StateScheduler(Pregel):
                 ready.append(Job(self.plan.end, [(feed, outputs)], outputs, 1))
         return ready
 
-    def deliver(self) -> None:
-        writers = []
+    def settle(self) -> None:
+        catching_up, writers = self.folds < self.holder.folds, []
         for job in self.jobs:
             who = repr(job.node.name)
-            writers.append((who, changes_in(job.output, who, job.node.into)))
+            changes = changes_in(job.output, who, job.node.into)
+            if self.shared:
+                self.history += changes
+            if not (catching_up and job.replayed):  # else the restored state has them already
+                writers.append((who, changes))
         self.apply(writers)
-        if self.shared:
-            self.history += (change for _, changes in writers for change in changes)
-        super().deliver()
-        self.early.clear()
 
     def fire(self, link: Link, outputs: Outputs) -> None:
         if link.kind == "edge":
@@ -99,6 +121,7 @@ class StateScheduler(Pregel):
                 self.inbox.setdefault(target, [])
 
     def collect(self) -> list[Job]:
+        self.early.clear()
         gives_state = self.plan.end.input is not None or self.shared
         if END in self.inbox:
             self.reached = True
@@ -118,9 +141,11 @@ class StateScheduler(Pregel):
     def result(self) -> Any:
         if not self.shared:
             return self.latest[START]
-        back = Changes()
-        for key, change in self.history:
-            if key in self.shared.fields:
-                whole = self.schema.fields[key].reducer and not self.shared.fields[key].reducer
-                back.append((key, self.values[key] if whole else change))
-        return back
+        shared = self.shared.fields
+        return Changes(
+            [
+                (key, change if shared[key].reducer else self.values[key])
+                for key, change in self.history
+                if key in shared
+            ]
+        )

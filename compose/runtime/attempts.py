@@ -1,6 +1,7 @@
 """A node's body under `retry`, `timeout` and `fallback`."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from math import inf
 from typing import Any
 
@@ -26,22 +27,44 @@ async def attempts(
     retry = node.retry or Retry(attempts=1)
     again = node.retry and type(value) is Stream
     kept = value.split(inf) if again else None
+    journal = turn.run.journal
+    if node.retry and not journal and turn.run.tasks is None:
+        turn.run = replace(turn.run, tasks={})
+    # A resumed run goes on in the attempt that it was in: after this many, or in the fallback.
+    failed, gave_up = (journal and journal.recall(turn, "attempt")) or (0, False)
     try:
-        for number in range(1, retry.attempts + 1):
+        for number in range(1, 0 if gave_up and node.fallback else retry.attempts + 1):
             try:
-                return await _timed(turn.again(number), node.timeout, body, kept or value, out)
+                attempt = turn.again(number, failed)
+                return await _timed(attempt, node.timeout, body, kept or value, out)
             except Exception as error:
                 last = number == retry.attempts or not isinstance(error, retry.on)
                 if (out and out.written) or (last and not node.fallback):
                     raise
                 if turn.run.hooks:
                     turn.tell(NodeFailed(turn.path, error))
+                failed += 1
+                if journal:
+                    journal.record(turn, "attempt", [failed, last])
                 if last:
-                    return await fallback(turn.again(number + 1))
+                    return await _fall_back(turn, fallback, number + 1, failed)
             await anyio.sleep(_delay(retry, number))
+        return await _fall_back(turn, fallback, 1, failed)
     finally:
         if kept:
             kept.release()
+
+
+async def _fall_back(turn: Turn, fallback: Fallback, number: int, failed: int) -> Any:
+    attempt = turn.again(number, -failed)
+    try:
+        return await fallback(attempt)
+    except Exception:
+        if turn.run.journal:  # a resumed run tries the node itself again
+            turn.run.journal.record(turn, "attempt", [failed, False])
+        raise
+    finally:
+        attempt.over = True
 
 
 def _delay(retry: Retry, number: int) -> float:

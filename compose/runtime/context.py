@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Generic, overload
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 import anyio
 from typing_extensions import TypeVar
@@ -15,8 +15,13 @@ from ..errors import EdgewiseError, Path, RunError, note, show_path
 from ..events import Emitted, Event, Hook
 from ..plan.model import Feed, Plan
 from ..plan.sources import Outputs
+from ..types import parse
 from .loops import Loop
 from .pipe import Pipe
+
+if TYPE_CHECKING:
+    from ..checkpoint.codec import Codec
+    from ..durable.journal import Journal
 
 S_co = TypeVar("S_co", covariant=True, default=object)
 T = TypeVar("T")
@@ -35,22 +40,34 @@ class Run:
     pace: Pipe | None = None
     thread_id: str | None = None
     nesting: int = 0  # of calls made inside nodes
-    seed: bytes = field(default_factory=lambda: os.urandom(16))
+    call: Turn | None = None  # the root turn of the innermost call
+    journal: Journal | None = None
+    codec: Codec | None = None
+    tasks: dict[str, Any] | None = None  # without a journal: what the tasks under a retry gave
+    seed: str = field(default_factory=lambda: os.urandom(12).hex())
     detached: dict[Pipe, Loop] = field(default_factory=dict)  # streams opened inside nodes
 
 
 class State:
     """A graph's state, and the lock that keeps its handlers from overlapping."""
 
-    __slots__ = ("_lock", "value")
+    __slots__ = ("_lock", "folds", "value")
 
     def __init__(self, value: Any) -> None:
         self.value = value
+        self.folds = 0
         self._lock: anyio.Lock | None = None
 
     @classmethod
     def fresh(cls, plan: Plan) -> State | None:
         return cls(plan.state_factory()) if plan.state_factory else None
+
+    def folded(self, folds: int, values: dict[str, Any]) -> None:
+        """A `StateGraph` has applied a step's changes."""
+
+    @property
+    def is_busy(self) -> bool:
+        return self._lock is not None and self._lock.locked()
 
     @property
     def lock(self) -> anyio.Lock:
@@ -63,8 +80,8 @@ class Turn:
     """Only the root has neither parent nor name."""
 
     __slots__ = (
-        "abandoned", "attempt", "calls", "mark", "name", "origin", "over", "parent", "run", "state",
-        "visit",
+        "abandoned", "attempt", "calls", "mark", "name", "origin", "over", "parent", "role", "run",
+        "salt", "state", "visit",
     )  # fmt: skip
     origin: tuple[Feed, Outputs]  # of its body's input; set only if it has a fallback
 
@@ -78,13 +95,15 @@ class Turn:
         self.state = state
         self.attempt = 1
         self.mark: object = 0  # tells apart the items or calls of one parent
+        self.salt = 0  # tells apart the attempts of a retry
+        self.role = ""  # "pre" or "post" in a handler
         self.over = self.abandoned = False
         self.calls: dict[str, int] | None = None
 
-    def again(self, attempt: int) -> Turn:
+    def again(self, attempt: int, salt: int = 0) -> Turn:
         """The same visit, as a turn that can be abandoned on its own."""
         turn = Turn(self.run, self.parent, self.name, self.visit, self.state)
-        turn.attempt, turn.mark = attempt, self.mark
+        turn.attempt, turn.mark, turn.salt = attempt, self.mark, salt
         return turn
 
     def lineage(self) -> list[Turn]:
@@ -102,11 +121,27 @@ class Turn:
     def state_value(self) -> Any:
         return self.state.value if self.state else None
 
-    def next_call(self, name: str) -> int:
-        """How often this turn has now called something of that name."""
+    @property
+    def key(self) -> str:
+        """Names this visit within its run, whichever attempt it or any turn above it is on."""
+        return digest([(t.name, t.visit, t.mark) for t in self.lineage()]) if self.parent else ""
+
+    @property
+    def address(self) -> str:
+        """Names this attempt, so that a retry does not get back what the failed one made."""
+        salts = [turn.salt for turn in self.lineage()]
+        return digest((self.key, salts)) if any(salts) else self.key
+
+    def next_call(self, name: str, *arguments: object) -> str:
+        """A mark for a call from this turn. With arguments, it does not depend on their order."""
+        mark = self.role
+        if arguments:
+            from ..checkpoint.codec import fingerprint
+
+            mark += fingerprint(arguments)
         self.calls = self.calls or {}
-        self.calls[name] = self.calls.get(name, 0) + 1
-        return self.calls[name]
+        count = self.calls[name + mark] = self.calls.get(name + mark, 0) + 1
+        return f"{mark}#{count}"
 
     def tell(self, event: Event) -> None:
         for hook in self.run.hooks:
@@ -136,6 +171,12 @@ class Turn:
         place = _Place(f"in {role} {show_path(path)}".strip())
         place.path = path
         note(error, place)
+
+
+def digest(parts: object, size: int = 8) -> str:
+    from hashlib import blake2b
+
+    return blake2b(ascii(parts).encode(), digest_size=size).hexdigest()
 
 
 class _Place(str):
@@ -194,10 +235,27 @@ class Context(Generic[S_co]):
     @property
     def key(self) -> str:
         """An idempotency key: unique to this visit, and the same whenever it is run again."""
-        from hashlib import blake2b
+        turn = self._turn
+        return digest((turn.run.seed, turn.run.thread_id, turn.key), 16)
 
-        address = ascii([(turn.name, turn.visit, turn.mark) for turn in self._turn.lineage()])
-        return blake2b(address.encode(), key=self._turn.run.seed, digest_size=16).hexdigest()
+    @overload
+    def interrupt(self, payload: object = None, *, expect: type[T]) -> T: ...
+    @overload
+    def interrupt(self, payload: object = None, *, expect: object = None) -> Any: ...
+    def interrupt(self, payload: object = None, *, expect: object = None) -> Any:
+        """Pause the run with a question, and return the answer, which must be an `expect`.
+
+        The node runs again from its top when it is answered, so put side effects in a `@task`.
+        """
+        turn = self._turn
+        if not turn.run.journal:
+            problem = "ctx.interrupt pauses the run, and there is nowhere to keep it"
+            hint = "compile the root graph with a checkpointer="
+            raise RunError("INTERRUPT_REQUIRES_CHECKPOINTER", f"{problem}; {hint}")
+        # Inside a task the question is the task's, as that does not run again once it is done.
+        inner = CURRENT.get()
+        asker = inner if inner and inner.run.journal is turn.run.journal else turn
+        return turn.run.journal.ask(asker, payload, None if expect is None else parse(expect))
 
     def emit(self, value: object) -> None:
         """Send `value` to the run's listeners as an `Emitted` event."""

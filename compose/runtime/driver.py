@@ -4,6 +4,7 @@ A task goes on with the first job that its own made ready, and starts a task for
 A streaming job reports its stream at once, then fills it for as long as someone may read it.
 """
 
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
@@ -13,15 +14,15 @@ from ..errors import RunError
 from ..plan.dag import Dag
 from ..plan.model import Node, Plan
 from ..plan.pregel import Pregel
-from ..plan.scheduler import Gather, Job, Question, Ready, Scheduler, Work
+from ..plan.scheduler import Gather, Hold, Job, Question, Ready, Scheduler, Work
 from ..plan.sources import END, START
 from ..plan.state import StateScheduler
 from .calls import begin
 from .context import CURRENT, State, Turn
 from .group import Group, Halted, is_only
-from .inputs import give, has_chunks, origin_of, value_for
-from .pipe import Pipe, Stream, hand_out
-from .routing import route
+from .inputs import give, has_chunks, origin_of, pipes_of, value_for
+from .pipe import Pipe, Producer, Stream, hand_out
+from .routing import answer
 from .turn import is_wanted, take_turn
 
 TURNS_PER_YIELD = 32
@@ -31,8 +32,8 @@ class Driver(Group):
     """One run of one graph."""
 
     __slots__ = (
-        "busy", "careful", "halted", "out", "pipes", "plan", "result", "scheduler", "state", "turn",
-        "want",
+        "busy", "careful", "halted", "journal", "out", "pipes", "plan", "result", "scheduler",
+        "state", "turn", "want",
     )  # fmt: skip
 
     def __init__(self, turn: Turn, node: Node, plan: Plan, want: bool, out: Pipe | None) -> None:
@@ -41,11 +42,14 @@ class Driver(Group):
         self.plan = plan
         self.want = want
         self.out = out
+        self.journal = journal = turn.run.journal
         self.state = turn.state if node.share_state else State.fresh(plan)
+        if journal and not node.share_state:
+            self.state = journal.state_of(turn, plan, self.state)
         self.scheduler = _scheduler(plan, node, self.state)
         self.busy = 0  # jobs under way, not counting those that only fill their streams
         self.pipes: set[Pipe] = set()
-        self.careful = bool(turn.run.hooks) or turn.run.check_values  # or a stream is about
+        self.careful = bool(turn.run.hooks or turn.run.check_values or journal)  # or streams
         self.halted: BaseException | None = None
         self.result: list[Any] | None = None
 
@@ -55,7 +59,7 @@ class Driver(Group):
             self.careful = True
         try:
             async with self:
-                self.launch(self.scheduler.start(value))
+                self.launch(await self.committed(self.scheduler.start(value)))
         finally:
             if type(value) is Stream:
                 value.release()
@@ -66,6 +70,11 @@ class Driver(Group):
             raise RunError("NO_OUTPUT", f"graph {self.plan.name!r} ended short of END: {reason}")
         return self.result[0]
 
+    async def committed(self, ready: Ready) -> Ready:
+        if self.journal:
+            await self.journal.stepped(self.turn, ready)
+        return ready
+
     def launch(self, ready: Ready) -> None:
         self.busy += len(ready)
         for job in ready:
@@ -75,18 +84,14 @@ class Driver(Group):
         self.busy -= 1
         if not self.busy:  # so no reader can come for the streams that are left
             for pipe in self.pipes:
-                pipe.close()
+                pipe.hurry() if self.halted and not self.error else pipe.close()  # a pause drains
 
     async def work(self, job: Work) -> None:
         """Run `job`, then the first one that it makes ready, and so on."""
         parent, scheduler, turns = self.turn, self.scheduler, 0
         try:
             while self.error is None or self.carries_chunks(job):
-                if isinstance(job, Question):
-                    ready = await self.ask(job)
-                elif isinstance(job, Gather):
-                    ready = await self.gather(job)
-                elif (call := job.node.plain) and not self.careful:
+                if isinstance(job, Job) and (call := job.node.plain) and not self.careful:
                     # `run` would do the same; this is the commonest turn, without its layers.
                     turn = Turn(parent.run, parent, job.node.name, job.visit, self.state)
                     CURRENT.set(turn)
@@ -101,7 +106,9 @@ class Driver(Group):
                         turn.over = True
                     ready = scheduler.finished(job, output)
                 else:
-                    ready = await self.run(job)
+                    ready = await self.perform(job)
+                    if self.journal:
+                        await self.journal.stepped(parent, ready)
                 if not ready:
                     break
                 job = ready[0]
@@ -114,6 +121,16 @@ class Driver(Group):
             self.let_cancel_through(error)
             self.stop(error, job)
         self.rest()
+
+    def perform(self, work: Work) -> Awaitable[Ready]:
+        if isinstance(work, Job):
+            return self.finish(work) if work.node.name == END else self.run(work)
+        if isinstance(work, Question):
+            return self.ask(work)
+        return self.gather(work) if isinstance(work, Gather) else self.hold(work)
+
+    def turn_of(self, job: Job) -> Turn:
+        return Turn(self.turn.run, self.turn, job.node.name, job.visit, self.state)
 
     def carries_chunks(self, job: Work) -> bool:
         """Whether a job still starts after a failure, to pass on the chunks made before it."""
@@ -134,31 +151,23 @@ class Driver(Group):
             self.fail(error)  # the chunks made before the failure have all been passed on
 
     async def ask(self, question: Question) -> Ready:
-        link, parent = question.link, self.turn
-        assert link.question
-        name = link.triggers[0] if link.triggers else START
-        turn = Turn(parent.run, parent, name, question.visit, self.state)
-        chunks = bool(link.router and link.router.takes_chunks)
-        try:
-            consume = partial(route, turn, link)
-            targets = await give(link.question, question.outputs, chunks, consume, None)
-        except Exception as error:
-            turn.blame(error, "the router after")
-            raise
-        finally:
-            turn.over = True
-        return self.scheduler.answered(question, targets)
+        name = question.link.triggers[0] if question.link.triggers else START
+        turn = Turn(self.turn.run, self.turn, name, question.visit, self.state)
+        choices = (link for link in self.plan.nodes[name].links if link.kind != "edge")
+        turn.mark = f"route{list(choices).index(question.link)}" if self.journal else "route"
+        return self.scheduler.answered(question, await answer(turn, question))
+
+    async def hold(self, hold: Hold) -> Ready:
+        assert self.journal
+        self.journal.stop_after(self.turn_of(hold.job), hold.job)
+        return self.scheduler.released(hold)
 
     async def run(self, job: Job) -> Ready:
-        node, parent = job.node, self.turn
-        if node.name == END:
-            await self.finish(job)
-            return ()
-        turn = Turn(parent.run, parent, node.name, job.visit, self.state)
+        node, turn = job.node, self.turn_of(job)
         want = is_wanted(turn, node, node.name in self.plan.wanted[self.want])
         chunks = node.takes_chunks(want)
 
-        async def perform(out: Pipe | None) -> Any:
+        async def take(out: Pipe | None) -> Any:
             try:
                 feed, outputs = turn.origin = await origin_of(job)
                 consume = partial(take_turn, turn, node, want, out)
@@ -167,15 +176,17 @@ class Driver(Group):
                 turn.blame(error)
                 raise
 
+        perform = self.journal.around(turn, job, take, pipes_of(job)) if self.journal else take
         if node.held or not node.gives_chunks(chunks and has_chunks(job), want):
             return self.scheduler.finished(job, await perform(None))
         pipe = Pipe(repr(node.name), node.output)
         self.careful = True
-        self.launch(self.scheduler.streaming(job, pipe.stream(node.readers)))
+        ready = self.scheduler.streaming(job, pipe.stream(node.readers))
+        self.launch(await self.committed(ready))
         await self.produce(job, pipe, perform)
         return ()
 
-    async def produce(self, job: Job, pipe: Pipe, perform: Any) -> None:
+    async def produce(self, job: Job, pipe: Pipe, perform: Producer) -> None:
         """Fill a stream that was already delivered. One that has readers lives only for them."""
         if job.node.readers:
             self.pipes.add(pipe)
@@ -198,15 +209,18 @@ class Driver(Group):
             self.busy += pipe in self.pipes
             self.pipes.discard(pipe)
 
-    async def finish(self, job: Job) -> None:
+    async def finish(self, job: Job) -> Ready:
         if self.result is not None:
             sources = ", ".join(str(feed.written) for feed, _ in job.arrivals)
             problem = f"END of graph {self.plan.name!r} had its value, and got another: {sources}"
             raise RunError("FAN_IN_CONFLICT", f"{problem}; join its sources, or branch among them")
         self.result = []
+        for pipe in pipes_of(job) if self.journal else ():
+            pipe.holders += 1  # if the run pauses, they are drained, and not cut short
         feed, outputs = await origin_of(job)
         out = self.out
         self.result.append(await give(feed, outputs, bool(out), partial(hand_out, out), out))
+        return ()
 
     async def gather(self, gather: Gather) -> Ready:
         job = gather.job
@@ -215,7 +229,7 @@ class Driver(Group):
             if job.node.accept:
                 job.node.accept(output)
         except Exception as error:
-            Turn(self.turn.run, self.turn, job.node.name, job.visit, None).blame(error)
+            self.turn_of(job).blame(error)
             raise
         return self.scheduler.finished(job, output)
 

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from inspect import iscoroutinefunction
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from ..control import Aimed, as_path
+from ..control import Aimed, Resume, as_path
 from ..errors import Path, RunError, show_path, suggest
 from ..events import Event, Hook, NodeFinished
 from ..plan.model import Each, Node, Plan
@@ -15,13 +15,16 @@ from ..plan.sources import END, START, Adapted
 from ..types import checker, explain
 from .calls import pump
 from .context import CURRENT, Run, State, Turn
-from .group import in_own_task
+from .group import Halted, in_own_task, is_only
 from .inputs import give
 from .loops import Loop
 from .output import Output, close_detached
 from .pipe import Pipe, Producer, Stream, piped
-from .turn import is_wanted, take_turn
+from .turn import is_wanted, take_once, take_turn
 from .workers import pump_in_thread
+
+if TYPE_CHECKING:
+    from ..durable.storage import Storage
 
 MAX_NESTED_CALLS = 200
 CALLS_PER_TASK = 16  # a fresh task has a fresh stack
@@ -38,11 +41,12 @@ class CallOptions(TypedDict, total=False):
 
 
 class Entry:
-    __slots__ = ("node", "turn")
+    __slots__ = ("node", "storage", "turn")
 
     def __init__(
         self,
         node: Node,
+        storage: "Storage | None",
         *,
         options: Iterable[object] = (),
         hooks: Iterable[Hook] = (),
@@ -54,16 +58,20 @@ class Entry:
         parent = CURRENT.get() if thread_id is None else None
         if parent:
             parent.check_alive()
-        if parent and not parent.over:  # if it is, this is a task that the node left behind
+        # A turn that is over has left this task behind. And a run without a checkpointer cannot
+        # keep the pauses of a call that has one.
+        if parent and not parent.over and (parent.run.journal or not storage):
+            storage = None
             if parent.run.nesting >= MAX_NESTED_CALLS:
                 problem = f"calls inside nodes may nest {MAX_NESTED_CALLS} deep; use a loop"
                 raise RunError("MAX_STEPS", problem)
             run = replace(parent.run, nesting=parent.run.nesting + 1)
             self.turn = Turn(run, parent, node.name, 1, None)
-            self.turn.mark = parent.next_call(node.name)
+            self.turn.mark = 0 if run.journal else parent.next_call(node.name)
         else:
             run = Run(thread_id=thread_id)
             self.turn = Turn(run, None, node.name, 1, None)
+        self.storage, run.call = storage, self.turn
         self.turn.state = _state(node, state)
         if options:
             aimed = [*run.options, *self._aimed(options)]
@@ -83,17 +91,44 @@ class Entry:
                 yield here, option
 
     async def from_value(self, value: Any, out: Pipe | None) -> Any:
+        if self.storage or self.turn.run.journal or type(value) is Resume:
+            return await self._kept(value, False, out)
+        return await self._run(value, out)
+
+    async def from_chunks(self, chunks: Any, out: Pipe | None) -> Any:
+        if isinstance(chunks, list | tuple) and [type(chunk) for chunk in chunks[:2]] == [Resume]:
+            chunks = chunks[0]
+        if not isinstance(chunks, AsyncIterable | Iterable | Resume):
+            problem = f"the chunks are a {type(chunks).__name__}, which cannot be iterated"
+            raise RunError("TYPE_MISMATCH", f"{problem}; for one value, use invoke or stream")
+        return await self._kept(chunks, True, out)
+
+    async def _kept(self, given: Any, chunks: bool, out: Pipe | None) -> Any:
+        async def run(given: Any, chunks: bool) -> Any:
+            return await (self._run_on_chunks if chunks else self._run)(given, out)
+
+        if self.storage:
+            return await self.storage.run(self.turn, run, given, chunks, out)
+        if type(given) is Resume:
+            problem = "Resume needs a graph compiled with a checkpointer=, and the run's thread_id="
+            raise RunError("INTERRUPT_REQUIRES_CHECKPOINTER", problem)
+        if journal := self.turn.run.journal:
+            journal.enter(self.turn, self.node, None if chunks else given)
+        return await run(given, chunks)
+
+    async def _run(self, value: Any, out: Pipe | None) -> Any:
         node, turn = self.node, self.turn
         assert node.reading
         want = is_wanted(turn, node, out is not None)
         outer = CURRENT.get()
         try:
-            consume = partial(take_turn, turn, node, want, out)
-            if type(value) is Stream:
-                if node.takes_chunks(want) and node.intake.how == "whole":
-                    return await consume(value)  # its chunks were checked on their way in
+            consume = partial(take_once if turn.parent else take_turn, turn, node, want, out)
+            is_stream = type(value) is Stream
+            value = value if is_stream else node.reading.get({START: value})
+            if turn.run.journal and not isinstance(node.body, Plan):
+                await turn.run.journal.thread.flush()  # a graph does, once it has taken its input
+            if is_stream and not (node.takes_chunks(want) and node.intake.how == "whole"):
                 return await give(node.reading, {START: value}, False, consume, out)
-            value = node.reading.get({START: value})
             if turn.run.nesting % CALLS_PER_TASK == CALLS_PER_TASK - 1:
                 return await in_own_task(partial(consume, value))
             return await consume(value)
@@ -105,22 +140,32 @@ class Entry:
             if turn.run.detached and not turn.parent:
                 await close_detached(turn.run)
 
-    async def from_chunks(self, chunks: Any, out: Pipe | None) -> Any:
-        if not isinstance(chunks, AsyncIterable | Iterable):
-            problem = f"the chunks are a {type(chunks).__name__}, which cannot be iterated"
-            raise RunError("TYPE_MISMATCH", f"{problem}; for one value, use invoke or stream")
+    async def _run_on_chunks(self, chunks: Any, out: Pipe | None) -> Any:
         assert self.node.reading
         source = self.node.reading.source
         check = source.adapt_chunk if isinstance(source, Adapted) else None
+        pipe = Pipe("the input", self.node.intake.type)
+        journal = self.turn.run.journal if self.storage else None
+        records = journal is not None and not isinstance(chunks, list | tuple)
 
-        async def produce(pipe: Pipe) -> None:
+        async def read(_: object) -> None:
             if isinstance(chunks, AsyncIterable | Collection):
                 await pump(chunks, pipe, check)
             else:  # it may block
                 await pump_in_thread(None, lambda: chunks, pipe, check)
 
-        pipe = Pipe("the input", self.node.intake.type)
-        return await piped(produce, pipe, lambda stream: self.from_value(stream, out), out)
+        async def consume(stream: Stream) -> Any:
+            pipe.holders += records
+            try:
+                return await self._run(stream, out)
+            except BaseException as error:
+                if records and is_only(error, Halted):  # a resumed run needs the whole input
+                    pipe.hurry()
+                    await pipe.wait_for_end()
+                raise
+
+        produce = partial(journal.once, self.turn, "input", read) if journal and records else read
+        return await piped(produce, pipe, consume, out)
 
     def output(self, produce: Producer) -> Output[Any]:
         make_pipe = partial(Pipe, repr(self.node.name), self.node.output)

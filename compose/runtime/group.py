@@ -16,7 +16,10 @@ GRACE_SECONDS = 0.5
 
 
 class Halted(BaseException):
-    """A turn cannot go on, since the stream that it reads broke off. That is not its own fault."""
+    """A turn cannot go on: it has asked a question, or the stream that it reads broke off.
+
+    It is no `Exception`, so that it passes through users' handlers, retries and fallbacks.
+    """
 
 
 def is_only(error: BaseException, kind: type[BaseException]) -> bool:
@@ -102,17 +105,25 @@ async def in_own_task(work: Callable[[], Awaitable[T]]) -> T:
 async def map_limited(fn: Callable[[int], Awaitable[T]], count: int, limit: int) -> Sequence[T]:
     """`fn(0)` to `fn(count - 1)` in order, on at most `limit` tasks."""
     results: list[Any] = [None] * count
+    halted: list[BaseException] = []
     indexes = iter(range(count))
 
     async def work() -> None:
         for index in indexes:
             if group.error is not None:
                 return
-            results[index] = await fn(index)
+            try:
+                results[index] = await fn(index)
+            except BaseException as error:
+                if not is_only(error, Halted):
+                    raise
+                halted.append(error)  # the others finish first
             if index % 32 == 31:
                 await anyio.lowlevel.checkpoint()
 
     async with Group() as group:
         for _ in range(min(limit, count)):
             group.start(work)
+    if halted:
+        raise Halted
     return results

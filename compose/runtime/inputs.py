@@ -38,6 +38,13 @@ def has_chunks(job: Job) -> bool:
     return _in_pieces(feed.source, outputs)
 
 
+def pipes_of(job: Job) -> list[Pipe]:
+    """Those behind the streams that a job was delivered, or reads."""
+    feeds = [*job.arrivals, *([(job.reading, job.outputs)] if job.reading else [])]
+    found = (_streams(feed.written.nodes, outputs).values() for feed, outputs in feeds)
+    return [stream.pipe for streams in found for stream in streams]
+
+
 async def origin_of(job: Job) -> Arrival:
     """Wait for the streams that only say when a job runs, and tell where its input comes from."""
     node = job.node

@@ -95,6 +95,14 @@ class Pipe:
             return True
         return self.written - self.taken >= WINDOW and self.is_full()
 
+    @staticmethod
+    def since(cell: Cell) -> list[Any]:
+        """The chunks written after `cell` was the tail."""
+        chunks = []
+        while cell := cell[1]:
+            chunks.append(cell[0])
+        return chunks
+
     def is_full(self) -> bool:
         if self.hurried or self.written - self.taken < WINDOW:
             return False
@@ -320,6 +328,14 @@ def join(chunks: list[Any], giver: str, chunk_type: Type) -> Any:
         return concat(chunks) if chunks else empty(chunk_type)
     except ConcatError as error:
         raise RunError("NO_CONCAT", f"the chunks of {giver} are needed whole: {error}") from None
+
+
+def summary(chunks: list[Any], chunk_type: Type) -> Any:
+    """The chunks joined, or as they are if they do not join."""
+    try:
+        return concat(chunks) if chunks else empty(chunk_type)
+    except ConcatError:
+        return chunks
 
 
 async def hand_out(out: Pipe | None, value: Any) -> Any:

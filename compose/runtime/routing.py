@@ -1,18 +1,45 @@
 """Asking a branch or a switch which of its targets run."""
 
 from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import Any
 
 from ..control import Send, name_of
 from ..errors import RunError, listing
 from ..plan.model import Link
-from ..plan.scheduler import Targets
+from ..plan.scheduler import Question, Targets
 from ..plan.sources import END
 from .calls import run_call
 from .context import Turn
+from .inputs import give
 
 
-async def route(turn: Turn, link: Link, value: Any) -> Targets:
+async def answer(turn: Turn, question: Question) -> Targets:
+    link, journal = question.link, turn.run.journal
+
+    async def ask() -> Targets:
+        assert link.question
+        chunks = bool(link.router and link.router.takes_chunks)
+        choose = partial(_route, turn, link)
+        targets: Targets = await give(link.question, question.outputs, chunks, choose, None)
+        return targets
+
+    try:
+        if not journal or not link.router:  # the others follow from what is recorded
+            return await ask()
+        targets: Targets = await journal.once(turn, "route", lambda _: ask(), flush=False)
+        for name in (getattr(target, "node", target) for target in targets):
+            if name not in link.feeds:
+                raise RunError("GRAPH_CHANGED", f"{_chooser(link)} no longer leads to {name!r}")
+        return targets
+    except Exception as error:
+        turn.blame(error, "the router after")
+        raise
+    finally:
+        turn.over = True
+
+
+async def _route(turn: Turn, link: Link, value: Any) -> Targets:
     if link.kind == "switch":
         targets: list[Any] = [_by_class(link, value)]
     elif link.router:
@@ -23,13 +50,13 @@ async def route(turn: Turn, link: Link, value: Any) -> Targets:
     return [t for t in targets if t != END or END in link.feeds or link.anywhere]
 
 
-def _chosen(link: Link, answer: Any) -> list[Any]:
-    many = isinstance(answer, list | set | frozenset) or (
-        isinstance(answer, tuple) and not any(answer == label for label in link.arms)
+def _chosen(link: Link, given: Any) -> list[Any]:
+    many = isinstance(given, list | set | frozenset) or (
+        isinstance(given, tuple) and not any(given == label for label in link.arms)
     )
-    labels = answer if many else [answer]
+    labels = given if many else [given]
     if link.single and len(labels) > 1:
-        problem = f"{_chooser(link)} is annotated to pick one label, but gave {answer!r:.80}"
+        problem = f"{_chooser(link)} is annotated to pick one label, but gave {given!r:.80}"
         raise RunError("UNKNOWN_ROUTE", problem)
     names = dict.fromkeys(_by_label(link, label) for label in labels if type(label) is not Send)
     return [*names, *(_sent(link, label) for label in labels if type(label) is Send)]
@@ -51,12 +78,12 @@ def _by_label(link: Link, label: Any) -> str:
 def _sent(link: Link, send: Send) -> Send:
     if not link.reads and link.router:
         raise RunError("UNKNOWN_ROUTE", f"{_chooser(link)} gave a Send, which needs a StateGraph")
-    name, targets = name_of(send.node), link.anywhere or link.feeds
+    name, targets = send.node, link.anywhere or link.feeds
     if not isinstance(name, str) or name not in targets or name == END:
         known = listing(target for target in targets if target != END)
         problem = f"{_chooser(link)} sends to {name!r:.80}, but it can send only to {known}"
         raise RunError("UNKNOWN_ROUTE", problem)
-    return send if name is send.node else Send(name, send.value)
+    return send
 
 
 def _by_class(link: Link, value: Any) -> str:

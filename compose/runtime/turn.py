@@ -8,13 +8,13 @@ from typing import Any
 
 from ..events import Chunk, NodeFailed, NodeFinished, NodeStarted
 from ..plan.model import Arguments, Call, Each, Feed, Function, Node
-from ..types import ConcatError, can_concat, concat, empty
+from ..types import can_concat
 from .attempts import attempts
 from .calls import run_call
 from .context import Turn
 from .inputs import give
 from .items import run_each
-from .pipe import Consumer, Pipe, Stream, gathered, hand_out, piped
+from .pipe import Consumer, Pipe, Stream, gathered, hand_out, piped, summary
 
 
 def is_wanted(turn: Turn, node: Node, asked: bool) -> bool:
@@ -41,7 +41,17 @@ async def take_turn(turn: Turn, node: Node, want: bool, out: Pipe | None, value:
 
 
 async def _take_inner(turn: Turn, node: Node, value: Any) -> Any:
-    return await take_turn(turn, node, is_wanted(turn, node, False), None, value)
+    return await take_once(turn, node, is_wanted(turn, node, False), None, value)
+
+
+async def take_once(turn: Turn, node: Node, want: bool, out: Pipe | None, value: Any) -> Any:
+    """The turn of an item, or of a call inside a node. A checkpoint may have its result."""
+    journal = turn.run.journal
+    if not journal:
+        return await take_turn(turn, node, want, out, value)
+    journal.admit(turn, node)
+    take = partial(take_turn, turn, node, want, value=value)
+    return await journal.once(turn, "node", take, out, chunk=node.output)
 
 
 async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
@@ -52,7 +62,7 @@ async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | N
         turn.tell(Chunk(path, chunk))
 
     def finish(result: Any) -> None:
-        output = _summary(chunks, node) if out else result
+        output = summary(chunks, node.output) if out else result
         turn.tell(NodeFinished(path, output, turn.state_value, perf_counter() - began))
 
     if pace and pace.is_full():
@@ -75,13 +85,6 @@ async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | N
     return result
 
 
-def _summary(chunks: list[Any], node: Node) -> Any:
-    try:
-        return concat(chunks) if chunks else empty(node.output)
-    except ConcatError:
-        return chunks
-
-
 async def _handled(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
     pre, post, body_wanted = node.pre, node.post, node.body_wanted(want)
     run_body = _attempted if node.retry or node.timeout or node.fallback else _run_body
@@ -91,13 +94,15 @@ async def _handled(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | N
         if not post:
             return await body(out)
         flows = post.takes_chunks and node.body_gives_chunks(type(value) is Stream, body_wanted)
-        after = partial(_run_handler, turn, post, out=out)
+        if turn.run.journal and not flows:  # the handler may yet pause or fail
+            body = partial(turn.run.journal.once, turn, "body", body)
+        after = partial(_run_handler, turn, "post", post, out=out)
         return await _then(turn, body, flows, node.into_post, post.takes_chunks, after, out)
 
     if not pre:
         return await from_body(value)
     chunks = node.body.takes_chunks(body_wanted)
-    before = partial(_run_handler, turn, pre, value)
+    before = partial(_run_handler, turn, "pre", pre, value)
     flows = pre.gives_chunks and chunks
     return await _then(turn, before, flows, node.into_body, chunks, from_body, out)
 
@@ -115,8 +120,10 @@ async def _then(
     assert feed
 
     async def hand_over(value: Any) -> Any:
-        turn.origin = feed, {feed.written.nodes[0]: value}
-        return await give(*turn.origin, chunks, second, out)
+        outputs = {feed.written.nodes[0]: value}
+        if feed.spare:
+            turn.origin = feed, outputs
+        return await give(feed, outputs, chunks, second, out)
 
     if flows:
         pipe = Pipe(repr(turn.name), feed.type)
@@ -124,14 +131,20 @@ async def _then(
     return await hand_over(await first(None))
 
 
-async def _run_handler(turn: Turn, call: Call, value: Any, out: Pipe | None) -> Any:
-    if call.takes_chunks or call.gives_chunks or not turn.state:
-        return await run_call(turn, call, value, out, True)
-    async with turn.state.lock:
-        result = await run_call(turn, call, value, None, True)
-    if out:
-        await out.send(result)
-    return result
+async def _run_handler(turn: Turn, role: str, call: Call, value: Any, out: Pipe | None) -> Any:
+    journal, part = turn.run.journal, turn.again(1)
+    part.role = role  # its calls and questions are counted apart from the body's
+    run = partial(run_call, part, call, value, inline=True)
+    try:
+        if call.takes_chunks or call.gives_chunks or not turn.state:
+            return await run(out)
+        async with turn.state.lock:
+            result = await (journal.once(turn, role, run, flush=False) if journal else run(None))
+    finally:
+        part.over = True
+    if journal and role == "pre":
+        await journal.thread.flush()
+    return await hand_out(out, result)
 
 
 async def _attempted(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:

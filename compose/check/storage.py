@@ -1,0 +1,39 @@
+"""What a checkpointer, or the lack of one, means for a whole tree of graphs."""
+
+from ..errors import Diagnostic, Path
+from ..plan.model import Node, Plan, every_node
+from ..plan.sources import END, START
+from ..types import Type
+from .report import Report
+
+
+def check_storage(root: Node, has_checkpointer: bool) -> list[Diagnostic]:
+    report = Report()
+    for path, node in every_node(root):
+        report.path = path[:-1]
+        name = path[-1] if path else None
+        if has_checkpointer:
+            _check_storable(node, path, report)
+        elif node.interrupt_before or node.interrupt_after:
+            message = f"{name!r} pauses the run, and there is nowhere to keep it"
+            hint = 'compile the root graph with checkpointer=SqliteCheckpointer("runs.db")'
+            report.add(name, node.location, "INTERRUPT_REQUIRES_CHECKPOINTER", message, hint)
+    return list(report.found)
+
+
+def _check_storable(node: Node, path: Path, report: Report) -> None:
+    from ..checkpoint.codec import never_storable
+
+    name, body = path[-1] if path else None, node.body
+    if name in (START, END):
+        return
+    stored: dict[str, Type] = {} if path else {"the input": node.intake.type}
+    if isinstance(body, Plan) and body.state and not (path and node.share_state):
+        stored["state"] = body.state
+    if not isinstance(body, Plan):
+        stored[f"the output of {node.name!r}"] = node.output
+    for where, declared in stored.items():
+        if message := never_storable(declared, where):
+            hint = "store plain data, and hand live objects to the run in options=[...]"
+            location = body.location if isinstance(body, Plan) else node.location
+            report.add(name, location, "NOT_SERIALIZABLE", message, hint)

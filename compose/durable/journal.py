@@ -1,0 +1,232 @@
+"""Recording and replaying the turns of one run."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from ..checkpoint.codec import Codec
+from ..errors import RunError, show_path
+from ..plan.model import Arguments, Function, Node, Plan, declared_types
+from ..plan.scheduler import Job, Question, Ready
+from ..plan.sources import END
+from ..runtime.context import State, Turn, digest
+from ..runtime.group import Halted
+from ..runtime.inputs import value_for
+from ..runtime.pipe import Pipe, join
+from ..types import ANY, Type, checker, explain
+from .answers import described
+from .shapes import Shapes
+from .state import KeptState
+from .story import Record
+from .thread import Thread
+
+Compute = Callable[[Pipe | None], Awaitable[Any]]
+
+_NAMES = {"node": "the output of", "body": "the output of", "task": "the result of task"}
+
+
+class Journal:
+    def __init__(self, thread: Thread) -> None:
+        self.thread = thread
+        self.story = thread.story
+        self.shapes = Shapes(thread)
+        self.asked: dict[str, Any] = {}  # the payloads of the questions met, by id
+        self.blocked: set[str] = set()  # turns that were not run, as their questions are open
+        self.refusal: RunError | None = None
+        self.unfinished = Counter[str]()  # the root's nodes
+        self._stepped = 0
+
+    def found(self, turn: Turn, kind: str) -> Record | None:
+        # A task is shared by the attempts of a retry, which must not repeat it.
+        return self.story.results.get((kind, turn.key if kind == "task" else turn.address))
+
+    def recall(self, turn: Turn, kind: str) -> Any:
+        record = self.found(turn, kind)
+        return _codec(turn).decode(record["value"]) if record else None
+
+    def record(self, turn: Turn, kind: str, value: Any, *, chunks: bool = False) -> None:
+        """With it goes the graph's state, unless another turn's handler is in the middle of it."""
+        path = turn.path
+        where = f"{_NAMES.get(kind, f'the {kind} of')} {show_path(path) or 'the graph'}"
+        at = turn.key if kind == "task" else turn.address
+        record: Record = {"kind": kind, "at": at, "path": list(path)}
+        record |= {"value": _codec(turn).encode(value, where)} | (
+            {"chunks": True} if chunks else {}
+        )
+        state = turn.state
+        whole = kind in ("pre", "post") or (kind == "node" and state and not state.is_busy)
+        changed = state.changed() if whole and isinstance(state, KeptState) else None
+        self.thread.add(record, *filter(None, [changed]))
+
+    async def once(
+        self,
+        turn: Turn,
+        kind: str,
+        compute: Compute,
+        out: Pipe | None = None,
+        *,
+        reads: Iterable[Pipe] = (),
+        chunk: Type = ANY,
+        flush: bool = True,
+    ) -> Any:
+        """Give the recorded result, or compute it and record it.
+
+        The streams that it `reads` stay open until then: if this turn pauses or fails, their
+        producers must not take that for the end, and record half of their chunks as the whole.
+        """
+        if record := self.found(turn, kind):
+            return await _replayed(turn, record, out, chunk)
+        held = list(reads)
+        for pipe in held:
+            pipe.holders += 1
+        head = out.tail if out else None
+        try:
+            result = await compute(out)
+        except BaseException:
+            if out and out.closed and not out.holders:  # its readers have all they need
+                self._finish(turn, kind, None, head, held)
+            raise
+        self._finish(turn, kind, result, head, held)
+        if flush or out:
+            await self.thread.flush()
+        return result
+
+    def _finish(self, turn: Turn, kind: str, result: Any, head: Any, held: list[Pipe]) -> None:
+        self.record(turn, kind, Pipe.since(head) if head else result, chunks=bool(head))
+        for pipe in held:
+            pipe.let_go()
+
+    def around(self, turn: Turn, job: Job, take: Compute, reads: list[Pipe]) -> Compute:
+        """The turn of a graph's node, once. Any pause before it comes now, before its stream."""
+        node = job.node
+        job.replayed = bool(self.found(turn, "node"))
+        if not job.replayed:
+            self.shapes.note(turn, job)
+            if node.interrupt_before:
+                self.ask(turn, None if reads else _shown(job), stop="before")
+            self.admit(turn, node)
+
+        async def perform(out: Pipe | None) -> Any:
+            output = await self.once(
+                turn, "node", take, out, reads=reads, chunk=node.output, flush=False
+            )
+            if job.replayed and node.accept and not out:
+                node.accept(output)
+            if turn.parent and not turn.parent.parent:
+                self.unfinished[node.name] -= 1
+            return output
+
+        return perform
+
+    def stop_after(self, turn: Turn, job: Job) -> None:
+        try:
+            self.ask(turn, job.output, stop="after")
+        except Halted:
+            if turn.parent and not turn.parent.parent:
+                edges = (link.targets[0] for link in job.node.links if link.kind == "edge")
+                self.unfinished.update(name for name in edges if name != END)
+            raise
+
+    def admit(self, turn: Turn, node: Node) -> None:
+        """A function whose questions are all still open has nothing to do but ask them again."""
+        if isinstance(node.body, Function) and self.story.waiting and not self.found(turn, "node"):
+            key = turn.key
+            if key in self.story.waiting:
+                self.blocked.add(key)
+                raise Halted
+
+    def ask(self, turn: Turn, payload: Any, expect: Type | None = None, stop: str = "") -> Any:
+        """The recorded answer, or a pause. A `stop` is before or after a node, and needs none."""
+        number = stop or turn.next_call("ask")
+        at, codec = f"{turn.key}:{number}", _codec(turn).extended([expect] if expect else [])
+        if answer := self.story.answers.get(at):
+            try:
+                return _accepted(codec, answer, expect)
+            except RunError as refusal:
+                self.refusal = RunError("BAD_ANSWER", refusal.args[1], turn.path)
+        earlier, lineage = self.story.questions.get(at), turn.lineage()
+        record = {
+            "kind": "ask",
+            "at": at,
+            "id": earlier["id"] if earlier else digest((turn.run.seed, self.thread.id, at)),
+            "path": list(turn.path),
+            "order": [str(t.mark).zfill(9) + str(t.visit).zfill(9) for t in lineage],
+            "under": [t.key for t in lineage] if stop != "after" else [],
+            "value": codec.encode(payload, f"the question of {show_path(turn.path)}"),
+        }
+        self.thread.add(record | ({"stop": stop} if stop else described(expect)))
+        self.asked[str(record["id"])] = payload
+        raise Halted
+
+    def still_open(self) -> list[str]:
+        return [
+            ask["id"]
+            for ask in self.story.open
+            if ask["id"] in self.asked or not self.blocked.isdisjoint(ask["under"])
+        ]
+
+    def state_of(self, turn: Turn, plan: Plan, state: State | None) -> State | None:
+        return state and KeptState(self.thread, turn, plan, state.value)
+
+    async def stepped(self, parent: Turn, ready: Ready) -> None:
+        """Make all that has finished durable, before what is `ready` starts."""
+        names = [work.node.name for work in ready if isinstance(work, Job)]
+        if not parent.parent and set(names) - {END}:
+            self.unfinished.update(name for name in names if name != END)
+            if self.thread.added > self._stepped:
+                self.thread.add({"kind": "step", "next": self.next})
+                self._stepped = self.thread.added
+        if not ready or not all(map(_is_quick, ready)):
+            await self.thread.flush()
+
+    def enter(self, turn: Turn, node: Node, value: Any) -> None:
+        """A `Runnable` is called inside a node. It is known by its input, as calls may race."""
+        assert turn.parent
+        turn.mark = turn.parent.next_call(node.name, value)
+        turn.run.codec = _codec(turn).extended(declared_types(node))
+        if not self.found(turn, "node"):
+            self.shapes.verify(turn, node)
+            if isinstance(node.body, Plan):
+                turn.state = self.state_of(turn, node.body, turn.state)
+
+    def resumed(self) -> None:
+        """What is replayed from here on is no new step."""
+        self._stepped = self.thread.added
+
+    @property
+    def next(self) -> list[str]:
+        return list(+self.unfinished)
+
+
+def _shown(job: Job) -> Any:
+    """A node's input, for whoever decides on the pause before it. A state is shown elsewhere."""
+    value = None if job.node.reads_state else value_for(job)
+    return dict(value) if type(value) is Arguments else value
+
+
+def _is_quick(work: object) -> bool:
+    """A plain router on a whole value. Waiting for its answer saves a commit on every lap."""
+    router = work.link.router if isinstance(work, Question) else None
+    return isinstance(work, Question) and (router is None or router.style == "plain")
+
+
+def _codec(turn: Turn) -> Codec:
+    assert turn.run.codec
+    return turn.run.codec
+
+
+async def _replayed(turn: Turn, record: Record, out: Pipe | None, chunk: Type) -> Any:
+    value: Any = _codec(turn).decode(record["value"])
+    if not out:
+        return join(value, repr(turn.name), chunk) if record.get("chunks") else value
+    for piece in value if record.get("chunks") else [value]:
+        await out.send(piece)
+    return None
+
+
+def _accepted(codec: Codec, answer: Record, expect: Type | None) -> Any:
+    value = codec.decode(answer["value"])
+    if expect and not checker(expect)(value):
+        problem = f"the answer is {explain(value, expect)}, but the question takes {expect}"
+        raise RunError("BAD_ANSWER", f"{problem}; it is still open")
+    return value

@@ -1,0 +1,147 @@
+"""Starting, resuming and ending a run that has a checkpointer."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import anyio
+
+from ..checkpoint.codec import Codec
+from ..checkpoint.store import Checkpointer
+from ..control import Command, Overwrite, Resume, Send
+from ..errors import Interrupt, Interrupted, RunError, note
+from ..plan.model import Node, Plan, declared_types
+from ..plan.schema import Changes
+from ..runtime.context import Turn
+from ..runtime.group import Halted, is_only
+from ..runtime.pipe import Pipe
+from ..runtime.tasks import task_types
+from ..types import Type, parse
+from .answers import answer_records
+from .journal import Journal
+from .state import update_records
+from .story import ROOT, Record, Story
+from .thread import Thread
+
+Run = Callable[[Any, bool], Awaitable[Any]]  # on a value, or on chunks
+
+
+class Storage:
+    """A `Runnable`'s checkpointer, and the classes that it may store."""
+
+    def __init__(self, store: Checkpointer, node: Node) -> None:
+        self.store = store
+        self.node = node
+        self._types = [*declared_types(node), *map(parse, (Changes, Command, Overwrite, Send))]
+        self._made: tuple[list[Type], Codec] | None = None
+
+    @property
+    def codec(self) -> Codec:
+        tasks = task_types()
+        if not self._made or self._made[0] != tasks:
+            self._made = tasks, Codec([*self._types, *tasks])
+        return self._made[1]
+
+    async def run(self, turn: Turn, run: Run, given: Any, chunks: bool, out: Pipe | None) -> Any:
+        """If it fails before its first flush, the thread stays exactly as it was."""
+        is_named = turn.run.thread_id is not None
+        if isinstance(given, Resume) and not is_named:
+            raise RunError("UNKNOWN_THREAD", "Resume needs the thread_id= of the paused run")
+        if turn.run.thread_id is None:
+            turn.run.thread_id = os.urandom(12).hex()
+        async with Thread(self.store, turn.run.thread_id) as thread:
+            turn.run.codec = self.codec
+            if isinstance(given, Resume):
+                journal, (given, chunks) = self._resume(thread, turn, given), self._input(thread)
+            else:
+                journal = self._begin(thread, turn, given, chunks)
+            turn.run.journal = journal
+            if isinstance(self.node.body, Plan):
+                turn.state = journal.state_of(turn, self.node.body, turn.state)
+            head = out.tail if out else None
+            try:
+                result = await run(given, chunks)
+                end = self._output(Pipe.since(head) if head else result, bool(head))
+            except BaseException as error:
+                if thread.saved and not is_named and isinstance(error, Exception):
+                    note(error, f"to go on, call Resume() with thread_id={thread.id!r}")
+                await self._stop(journal, error)
+                raise
+            if is_named:
+                await _end(journal, "finished", open=[], **end)
+            else:
+                await thread.delete()
+            return result
+
+    def _begin(self, thread: Thread, turn: Turn, given: Any, chunks: bool) -> Journal:
+        if thread.story.status == "paused":
+            problem = f"thread {thread.id!r:.80} is paused, and takes no new input"
+            hint = "answer with Resume(...), or drop the pause with app.threads.abandon"
+            raise RunError("THREAD_PAUSED", f"{problem}; {hint}")
+        record: Record = {"kind": "run", "graph": self.node.name, "seed": turn.run.seed}
+        if not chunks or isinstance(given, list | tuple):
+            record["value"] = self.codec.encode(list(given) if chunks else given, "the input")
+        thread.log.may_restart()
+        thread.add(record | ({"chunks": True} if chunks else {}))
+        return Journal(thread)
+
+    def _resume(self, thread: Thread, turn: Turn, resume: Resume) -> Journal:
+        story = thread.must_exist()
+        if story.status == "finished":
+            problem = f"thread {thread.id!r:.80} has finished, so there is nothing to resume"
+            raise RunError("ALREADY_FINISHED", f"{problem}; threads.get has its output")
+        turn.run.seed = story.run["seed"]
+        journal = Journal(thread)
+        journal.shapes.verify(turn, self.node)
+        records = answer_records(story, resume, self.codec)
+        if resume.update:
+            records += update_records(story, self.node, self.codec, resume.update)
+        thread.add({"kind": "resume"}, *records)
+        journal.resumed()
+        return journal
+
+    def _input(self, thread: Thread) -> tuple[Any, bool]:
+        run = thread.story.run
+        record = run if "value" in run else thread.story.results.get(("input", ROOT))
+        if record is None:
+            problem = "this run stopped before the chunks of its input had ended"
+            raise RunError("MISSING_INPUT", f"{problem}; start it again with the whole input")
+        return self.codec.decode(record["value"]), bool(run.get("chunks"))
+
+    def _output(self, result: Any, chunks: bool) -> Record:
+        body = self.node.body
+        if isinstance(body, Plan) and body.end.input:  # it is the state, which is stored already
+            return {}
+        return {"value": self.codec.encode(result, "the output"), "chunks": chunks}
+
+    async def _stop(self, journal: Journal, error: BaseException) -> None:
+        """Record a pause or a failure."""
+        thread = journal.thread
+        if is_only(error, Halted) and (still_open := journal.still_open()):
+            await _end(journal, "paused", open=still_open)
+            asked = interrupts(thread.story, self.codec, journal.asked)
+            raise journal.refusal or Interrupted(thread.id, asked) from None
+        if thread.saved:
+            try:
+                await _end(journal, "failed", error=type(error).__name__)
+            except Exception as second:
+                if second is not error:
+                    note(error, f"and the checkpointer could not record this: {second}")
+
+
+async def _end(journal: Journal, status: str, **more: Any) -> None:
+    journal.thread.add({"kind": "end", "status": status, "next": journal.next, **more})
+    with anyio.CancelScope(shield=True):
+        await journal.thread.flush()
+
+
+def interrupts(story: Story, codec: Codec, known: dict[str, Any]) -> list[Interrupt]:
+    """A payload whose class only a call inside a node declares comes back as a dict."""
+    return [
+        Interrupt(
+            ask["id"],
+            tuple(ask["path"]),
+            known[ask["id"]] if ask["id"] in known else codec.decode(ask["value"], lenient=True),
+        )
+        for ask in story.open
+    ]

@@ -1,0 +1,120 @@
+"""One thread of a checkpointer, owned for the length of an `async with` block."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+import anyio
+import anyio.to_thread
+from anyio.lowlevel import RunVar
+
+from ..checkpoint.log import Log
+from ..checkpoint.store import Checkpointer
+from ..errors import RunError
+from .story import Record, Story
+
+T = TypeVar("T")
+
+# Apart from the nodes' threads, which may all be waiting for a store.
+_LIMITER: RunVar[anyio.CapacityLimiter] = RunVar("edgewise.stores")
+_STORE_THREADS = 16
+
+
+async def off_loop(fn: Callable[[], T]) -> T:
+    """Call a store. That is never cut short, so what it did is always known."""
+    limiter = _LIMITER.get(None)
+    if limiter is None:
+        _LIMITER.set(limiter := anyio.CapacityLimiter(_STORE_THREADS))
+    return await anyio.to_thread.run_sync(fn, limiter=limiter)
+
+
+class Thread:
+    """`add` gathers records, and a flush makes all of them durable as one entry."""
+
+    def __init__(self, store: Checkpointer, thread_id: str, *, load: bool = True) -> None:
+        self._load = load
+        self.store = store
+        self.id = check_thread_id(thread_id)
+        self.owner = os.urandom(12).hex()
+        self.log = Log(thread_id)
+        self.story = Story()
+        self.added = self.saved = 0
+        self._failure: BaseException | None = None
+        self._claimed = self._left = False
+        self._adding = threading.Lock()  # nodes in worker threads add records too
+        self._writing = threading.Lock()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await off_loop(self._open)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    def _open(self) -> None:
+        with self._writing:
+            self._claimed = not self._left and self.store.claim(self.id, self.owner)
+            if not self._claimed:
+                problem = f"another run owns thread {self.id!r:.80}; wait until it pauses or ends"
+                raise RunError("THREAD_BUSY", problem)
+            if self._load:
+                self.log = Log.load(self.store, self.id)
+                self.story = Story.of(self.log.records)
+
+    async def __aexit__(self, *exception: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await off_loop(self._leave)
+
+    def _leave(self) -> None:
+        with self._writing:
+            self._left = True
+            if self._claimed:
+                self.store.release(self.id, self.owner)
+
+    def add(self, *records: Record) -> None:
+        """The records of one call go into the same entry."""
+        with self._adding:
+            for record in records:
+                self.log.add(record)
+                self.story.add(record)
+            self.added += 1
+
+    def write(self) -> None:
+        """The blocking flush. After one failure nothing is written, so the log has no gap."""
+        with self._writing:
+            if self._failure:
+                raise self._failure
+            with self._adding:
+                entry, count = self.log.take(), self.added
+            try:
+                if entry is not None:
+                    self.store.append(self.id, self.owner, entry)
+            except BaseException as error:
+                self._failure = error
+                raise
+            self.saved = count
+
+    async def flush(self) -> None:
+        if self.saved < self.added:
+            await off_loop(self.write)
+
+    async def delete(self) -> None:
+        await off_loop(lambda: self.store.delete(self.id, self.owner))
+
+    def must_exist(self) -> Story:
+        return must_exist(self.story, self.id)
+
+
+def must_exist(story: Story, thread_id: str) -> Story:
+    if not story.run:
+        problem = f"there is no thread {thread_id!r:.80}; app.threads.list() has those that exist"
+        raise RunError("UNKNOWN_THREAD", problem)
+    return story
+
+
+def check_thread_id(thread_id: object) -> str:
+    if not isinstance(thread_id, str) or not thread_id:
+        raise RunError("BAD_OPTION", f"thread_id is {thread_id!r:.60}; give some text")
+    return thread_id

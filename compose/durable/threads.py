@@ -1,0 +1,151 @@
+"""`app.threads`: looking at stored runs, and changing them."""
+
+from __future__ import annotations
+
+import builtins
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+from ..checkpoint.log import Log
+from ..errors import Interrupt, RunError
+from ..plan.model import Plan
+from ..runtime.pipe import summary
+from .state import restore, update_records
+from .storage import Storage, interrupts
+from .story import Record, Story
+from .thread import Thread, check_thread_id, must_exist, off_loop
+
+Status = Literal["running", "paused", "failed", "finished"]
+
+
+class Snapshot:
+    """A thread at one moment.
+
+    `status` is `"running"`, `"paused"`, `"failed"` or `"finished"`; a cancelled or crashed run has
+    failed. `next` names the root's nodes that were to run, and `interrupts` the open questions.
+    """
+
+    def __init__(self, storage: Storage, thread_id: str, story: Story, status: Any) -> None:
+        self.thread_id = thread_id
+        self.status: Status = status
+        self.next: tuple[str, ...] = tuple(story.next)
+        self.interrupts: list[Interrupt] = interrupts(story, storage.codec, {})
+        self._storage, self._state, self._end = storage, story.state, story.end or {}
+        self._position: int | None = None  # how many records lead up to it
+        self._finished = [r["path"] for (kind, _), r in story.results.items() if kind == "node"]
+
+    @cached_property
+    def state(self) -> Any:
+        """The root graph's state, or None if it has none."""
+        body = self._storage.node.body
+        schema = body.schema if isinstance(body, Plan) else None
+        if not self._state:
+            return None
+        value = restore(self._state, schema, self._storage.codec)
+        return schema.view(schema.first_values(with_defaults=True) | value) if schema else value
+
+    @cached_property
+    def output(self) -> Any:
+        """What the run gave, or None if it has not finished."""
+        if "value" not in self._end:
+            finished = self.status == "finished" and not self._end.get("abandoned")
+            return self.state if finished else None
+        value: Any = self._storage.codec.decode(self._end["value"])
+        return summary(value, self._storage.node.output) if self._end["chunks"] else value
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {self.thread_id!r}: {self.status}, next {self.next}>"
+
+
+class Threads:
+    """The threads in a `Runnable`'s checkpointer. One that a run owns cannot be changed."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._store = storage.store
+
+    async def list(self) -> builtins.list[str]:
+        """The ids of all threads, sorted."""
+        return await off_loop(self._store.threads)
+
+    async def get(self, thread_id: str) -> Snapshot:
+        """The thread as it is now."""
+        records, fate = await self._read(thread_id, whole=False)
+        story = must_exist(Story.of(records), thread_id)
+        return Snapshot(self._storage, thread_id, story, story.status or fate)
+
+    async def history(self, thread_id: str) -> builtins.list[Snapshot]:
+        """The thread before each step of the root graph and at each stop, oldest first."""
+        records, _ = await self._read(thread_id, whole=True)
+        story, found = Story(), []
+        for position, record in enumerate(records, 1):
+            story.add(record)
+            if record["kind"] in ("step", "end"):
+                found.append(Snapshot(self._storage, thread_id, story, story.status or "running"))
+                found[-1]._position = position
+        must_exist(story, thread_id)
+        return found
+
+    async def update(self, thread_id: str, changes: Mapping[str, Any]) -> None:
+        """Change fields of the state. In a `StateGraph` the changes go through the reducers."""
+        async with Thread(self._store, thread_id) as thread:
+            story, storage = thread.must_exist(), self._storage
+            records = update_records(story, storage.node, storage.codec, changes)
+            crashed = {"kind": "end", "status": "failed", "next": story.next}
+            thread.add(*records, story.end or crashed)
+            await thread.flush()
+
+    async def fork(
+        self, thread_id: str, *, at: Snapshot | int | None = None, to: str | None = None
+    ) -> str:
+        """Copy a thread to the new id `to`, or to one that is made, and return that id.
+
+        `at` is an item of its `history`, or that item's index; by default all is copied. A copy
+        from the middle of a run is paused there, and goes on with `Resume()`.
+        """
+        if isinstance(at, int):
+            history = await self.history(thread_id)
+            if not -len(history) <= at < len(history):
+                raise RunError(
+                    "BAD_OPTION", f"at is {at}, but the history has {len(history)} items"
+                )
+            at = history[at]
+        if at is not None and getattr(at, "thread_id", None) != thread_id:
+            raise RunError(
+                "BAD_OPTION", f"at must be an item of threads.history({thread_id!r:.80})"
+            )
+        records, _ = await self._read(thread_id, whole=True)
+        async with Thread(self._store, os.urandom(12).hex() if to is None else to) as copy:
+            if copy.story.run:
+                raise RunError("BAD_OPTION", f"thread {to!r:.80} exists; fork to another id")
+            copy.add(*records[: at._position if at else None])
+            if not must_exist(copy.story, thread_id).end:
+                copy.add({"kind": "end", "status": "paused", "next": copy.story.next})
+            await copy.flush()
+            return copy.id
+
+    async def abandon(self, thread_id: str) -> None:
+        """Drop a paused or failed run, and keep the state. The thread then counts as finished."""
+        async with Thread(self._store, thread_id) as thread:
+            if thread.must_exist().status != "finished":
+                end = {"kind": "end", "status": "finished", "next": [], "open": []}
+                thread.add(end | {"abandoned": True})
+                await thread.flush()
+
+    async def delete(self, thread_id: str) -> None:
+        """Remove a thread with all its history, even a damaged one. An unknown id is no error."""
+        async with Thread(self._store, thread_id, load=False) as thread:
+            await thread.delete()
+
+    async def _read(self, thread_id: str, *, whole: bool) -> tuple[builtins.list[Record], Status]:
+        """The records, and the status of a run that has not ended."""
+
+        def read() -> tuple[builtins.list[Record], Status]:
+            # Asked on both sides, as a run may begin or end during the read.
+            owned = self._store.is_claimed(check_thread_id(thread_id))
+            records = Log.load(self._store, thread_id, whole=whole).records
+            return records, "running" if owned or self._store.is_claimed(thread_id) else "failed"
+
+        return await off_loop(read)

@@ -1,0 +1,96 @@
+"""`@task`: a call inside a node that is not made again when the node is."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from ..types import Type, signature
+from .context import CURRENT, Turn
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_RESULTS: WeakKeyDictionary[Callable[..., Any], Type | None] = WeakKeyDictionary()
+
+
+def task_types() -> list[Type]:
+    """What the tasks of this program give, so that a checkpoint may hold it."""
+    return [_result_type(fn) for fn in list(_RESULTS)]
+
+
+def _result_type(fn: Callable[..., Any]) -> Type:
+    found = _RESULTS[fn] = _RESULTS[fn] or signature(fn).returns
+    return found
+
+
+def task(fn: Callable[P, T]) -> Callable[P, T]:
+    """Make a function, plain or async, happen once across the reruns of the node that calls it.
+
+    A node runs again from its top after a pause, a crash or a retry. A call of a task is known by
+    the node's visit, the task's name, its arguments, and how many such calls came before, so two
+    deliberate calls are still two. Outside a run, it is just the function.
+    """
+    style = signature(fn).style
+    if "generator" in style:
+        raise TypeError(f"a task returns one value, and {fn!r} yields")
+    name = getattr(fn, "__name__", type(fn).__name__)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with _Once(wrapper, name, args, kwargs) as once:
+            if not once.is_known:
+                once.keep(fn(*args, **kwargs))
+        if once.turn and once.turn.run.journal:
+            once.turn.run.journal.thread.write()
+        return once.result
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        with _Once(wrapper, name, args, kwargs) as once:
+            if not once.is_known:
+                once.keep(await cast("Any", fn)(*args, **kwargs))
+        if once.turn and once.turn.run.journal:
+            await once.turn.run.journal.thread.flush()
+        return once.result
+
+    wrapper = wraps(fn)(call_async if style == "coroutine" else call)
+    _RESULTS[wrapper] = None
+    return cast("Callable[P, T]", wrapper)
+
+
+class _Once:
+    """One call of a task, as a child of the current turn."""
+
+    def __init__(self, fn: Callable[..., Any], name: str, *arguments: object) -> None:
+        self.turn: Turn | None = None
+        self.is_known, self.result = False, None
+        parent = self.parent = CURRENT.get()
+        if parent:
+            parent.check_alive()
+        if not parent or parent.over or (not parent.run.journal and parent.run.tasks is None):
+            return
+        run = parent.run
+        if run.codec:
+            run = replace(run, codec=run.codec.extended([_result_type(fn)]))
+        turn = self.turn = Turn(run, parent, name, parent.visit, parent.state)
+        turn.mark = parent.next_call(name, arguments)
+        if run.journal and run.journal.found(turn, "task"):
+            self.is_known, self.result = True, run.journal.recall(turn, "task")
+        elif run.tasks and turn.key in run.tasks:
+            self.is_known, self.result = True, run.tasks[turn.key]
+
+    def keep(self, result: Any) -> None:
+        self.result, turn = result, self.turn
+        if turn and turn.run.journal:
+            turn.run.journal.record(turn, "task", result)
+        elif turn and turn.run.tasks is not None:
+            turn.run.tasks[turn.key] = result
+
+    def __enter__(self) -> "_Once":
+        CURRENT.set(self.turn or self.parent)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        CURRENT.set(self.parent)
+        if self.turn:
+            self.turn.over = True
