@@ -4,12 +4,13 @@
 method per mistake, which builds the faulty graph, or with `mended` the twin.
 """
 
-from typing import Literal, TypedDict
+import operator
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import pytest
-from edgewise.components import ChatTemplate, Message
-from edgewise.compose import END, START, Chain, Workflow, first_of, passthrough
 
+from edgewise.components import ChatTemplate, Message
+from edgewise.compose import END, START, Chain, StateGraph, Workflow, first_of, passthrough
 from graph_kit import DAG, PREGEL, a_or_b, accepted, glue, graph, length, refused, tag, upper
 
 MISTAKES = {
@@ -25,6 +26,11 @@ MISTAKES = {
     "cycle": ("ENDLESS_CYCLE", "ab.a.b"),
     "subgraph_input": ("TYPE_MISMATCH", "2"),
     "prompt_variable": ("MISSING_INPUT", "ab in AB"),
+}
+OTHER_CODES = {
+    ("cycle", "dag"): "CYCLE_IN_DAG",
+    ("cycle", "workflow"): "CYCLE_IN_DAG",
+    ("parallel_writers", "state"): "INVALID_CONCURRENT_GRAPH_UPDATE",
 }
 PROMPT = ChatTemplate("{question} in {tone}")
 
@@ -221,11 +227,130 @@ class OnChain(InARow):
         return Chain[str]().branch(a_or_b, arms)
 
 
+class Notes(TypedDict):
+    question: str
+    tone: NotRequired[str]
+    text: NotRequired[str]
+    parts: Annotated[list[str], operator.add]
+
+
+class OnStateGraph:
+    """Its twins get "ab" as the field `question`, and give what their last node stores."""
+
+    def build(self, *runs, state=Notes, **steps):
+        """A step is a node, the field that it reads (or None, to go by names), and its `into`."""
+        g = StateGraph[state, str]()
+        for name, (node, field, into) in steps.items():
+            g.add_node(name, node, into=into, **({"input": g.state[field]} if field else {}))
+        for run in runs:
+            g.add_edges(*({"START": START, "END": END}.get(name, name) for name in run.split()))
+        return g
+
+    def through(self, kind, first, second):
+        class State(Notes):
+            value: kind
+
+        steps = {"a": (first, "question", "value"), "b": (second, "value", "text")}
+        return self.build("START a b END", state=State, **steps)
+
+    def tags(self, *runs):
+        first = (tag("a"), "question", "text")
+        return self.build(*runs, a=first, b=(tag("b"), "text", "text"))
+
+    def joined(self, source, *runs, into="parts"):
+        def part(name):
+            def node(text: str) -> list[str]:
+                return [f"{text}.{name}"]
+
+            return node
+
+        class State(Notes):
+            plain: list[str]
+
+        steps = {name: (part(name), "question", into) for name in "ab"}
+        g = self.build(*runs, "meet END", state=State, meet=(glue, into, "text"), **steps)
+        g.add_edge(source, "meet")
+        return g
+
+    def needing_a_tone(self, mended, *runs, state=Notes, **steps):
+        first = (upper, "question", "tone" if mended else "text")
+        return self.build(*runs, state=state, a=first, **steps)
+
+    def str_into_int(self, mended):
+        return self.through(int, length if mended else upper, show)
+
+    def strs_into_ints(self, mended):
+        return self.through(list[int], codes if mended else letters, total)
+
+    def optional_into_str(self, mended):
+        def shout(text: str | None) -> str:
+            return or_empty(text).upper()
+
+        return self.through(str | None, maybe, shout if mended else upper)
+
+    def subgraph_input(self, mended):
+        class Inner(TypedDict):
+            value: int
+            text: NotRequired[str]
+
+        class Outer(Notes):
+            value: int if mended else str
+
+        inner = StateGraph[Inner]()
+        inner.add_edges(
+            START, inner.add_node("show", show, input=inner.state["value"], into="text"), END
+        )
+        steps = {"a": (length if mended else upper, "question", "value"), "b": (inner, None, None)}
+        return self.build("START a b c END", state=Outer, c=(upper, "text", "text"), **steps)
+
+    def missing_field(self, mended):
+        return self.needing_a_tone(mended, "START a b END", b=(write, None, "text"))
+
+    def prompt_variable(self, mended):
+        class State(Notes):
+            messages: list[Message]
+
+        steps = {"b": (PROMPT, None, "messages"), "c": (first_text, None, "text")}
+        return self.needing_a_tone(mended, "START a b c END", state=State, **steps)
+
+    def unknown_node(self, mended):
+        steps = {
+            "first": (tag("first"), "question", "text"),
+            "second": (tag("second"), None, "text"),
+        }
+        middle = "first second" if mended else "first secnod"
+        return self.build("START first", middle, "second END", **steps)
+
+    def unreachable_node(self, mended):
+        return self.joined(["a", "b"], "START a", "START b" if mended else "b")
+
+    def dead_end(self, mended):
+        return self.joined(["a", "b"] if mended else ["a"], "START a", "START b")
+
+    def label_without_target(self, mended):
+        def route(question: str) -> Literal["a", "b"]:
+            return a_or_b(question)
+
+        g = self.build("a END", a=(tag("a"), "question", "text"))
+        g.add_branch(START, route, {"a": "a", "b": "a"} if mended else {"a": "a"})
+        return g
+
+    def parallel_writers(self, mended):
+        return self.joined(["a", "b"], "START a", "START b", into="parts" if mended else "plain")
+
+    def cycle(self, mended):
+        g = self.tags("START a b" if mended else "START a b a")
+        if mended:
+            g.add_branch("b", has_text, {True: END, False: "a"})
+        return g
+
+
 BUILDERS = {
     "pregel": OnGraph(PREGEL),
     "dag": OnGraph(DAG),
     "workflow": OnWorkflow(),
     "chain": OnChain(),
+    "state": OnStateGraph(),
 }
 every_mistake = pytest.mark.parametrize(
     ("mistake", "builder"),
@@ -235,11 +360,12 @@ every_mistake = pytest.mark.parametrize(
 
 @every_mistake
 def test_the_mistake_is_refused(mistake, builder):
-    code = "CYCLE_IN_DAG" if mistake == "cycle" and builder != "pregel" else MISTAKES[mistake][0]
+    code = OTHER_CODES.get((mistake, builder), MISTAKES[mistake][0])
     assert refused(getattr(BUILDERS[builder], mistake)(mended=False), code).hint
 
 
 @every_mistake
 async def test_its_mended_twin_runs(mistake, builder):
     app = accepted(getattr(BUILDERS[builder], mistake)(mended=True))
-    assert await app.invoke("ab") == MISTAKES[mistake][1]
+    value = {"question": "ab"} if builder == "state" else "ab"
+    assert await app.invoke(value) == MISTAKES[mistake][1]
