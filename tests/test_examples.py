@@ -8,9 +8,13 @@ from pathlib import Path
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def output_of(name):
-    command = [sys.executable, "-W", "error", name]
-    done = subprocess.run(command, cwd=EXAMPLES, capture_output=True, text=True, timeout=120)
+def run(name, *arguments):
+    command = [sys.executable, "-W", "error", name, *arguments]
+    return subprocess.run(command, cwd=EXAMPLES, capture_output=True, text=True, timeout=120)
+
+
+def output_of(name, *arguments):
+    done = run(name, *arguments)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.splitlines()
 
@@ -56,3 +60,49 @@ def test_the_miswired_graph_prints_each_mistake_with_its_line():
         ("UNKNOWN_NODE", "a typo"),
     ]
     assert lines[-1].strip() == "did you mean 'publish'?"
+
+
+def test_the_map_reduce_adds_up_the_files_of_a_folder(tmp_path):
+    assert output_of("map_reduce.py", tmp_path) == ["Files read: 0"]
+    (tmp_path / "deep").mkdir()
+    (tmp_path / "a.md").write_text("Herons eat frogs. Herons wade.", encoding="utf-8-sig")
+    (tmp_path / "deep" / "B.TXT").write_text("herons\r\nfrogs and newts", encoding="utf-16")
+    (tmp_path / "c.csv").write_text("newts,newts,newts")
+    assert output_of("map_reduce.py", tmp_path) == [
+        "Files read: 2",
+        "     3 herons",
+        "     2 frogs",
+        "     1 newts",
+    ]
+
+
+def test_the_map_reduce_refuses_a_folder_that_is_not_there(tmp_path):
+    done = run("map_reduce.py", tmp_path / "missing")
+    assert done.returncode == 1 and done.stderr.startswith("usage: map_reduce.py FOLDER")
+
+
+def test_the_supervisor_hands_each_ticket_to_its_team_and_closes_it():
+    assert output_of("supervisor.py") == [
+        "Please refund order A17.",
+        "  supervisor: over to billing",
+        "  billing: the order cost 30",
+        "  billing: paid",
+        "  supervisor: closed",
+        "  We have refunded 30 euros.",
+        "How do I log in?",
+        "  supervisor: over to help",
+        "  help: sent the manual",
+        "  supervisor: closed",
+        "  The manual covers that.",
+    ]
+
+
+def test_the_rag_loop_answers_at_once_or_after_a_rewrite_or_gives_up():
+    assert output_of("corrective_rag.py") == [
+        "When do parcels ship?",
+        "  Parcels ship within two days. (query: When do parcels ship?)",
+        "How do I get my money back?",
+        "  A refund reaches your card within five days. (query: refund)",
+        "Where is Oslo?",
+        "  Nothing was found. (query: oslo)",
+    ]

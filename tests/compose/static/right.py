@@ -1,21 +1,28 @@
 """Sound wiring, on which mypy and pyright must stay silent. It also runs."""
 
+import operator
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypedDict, TypeVar, assert_type
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, assert_type
 
 from edgewise.components import ChatTemplate, Message, ScriptedChat
 from edgewise.compose import (
     END,
     START,
     Chain,
+    Command,
     Context,
     Graph,
     Node,
+    Overwrite,
+    Retry,
     Runnable,
+    Send,
+    StateGraph,
     Workflow,
     const,
+    each,
     first_of,
     passthrough,
     runnable,
@@ -218,6 +225,79 @@ def chains() -> list[Runnable[str, Any]]:
     ]
 
 
+def mapped() -> list[Runnable[str, Any]]:
+    g = Graph[str, list[int]]()
+    split = g.add_node("words", words, retry=Retry(on=(OSError, KeyError)), timeout=60)
+    sizes = assert_type(g.add_node("sizes", each(length, limit=4)), Node[Any, list[int]])
+    g.add_edge(g.start, split)
+    g.add_edge(split, sizes)
+    g.add_edge(sizes, g.end)
+    text = Chain[str]().then(words, fallback=lambda: [""])
+    one = Chain[str]().then(length, retry=Retry(attempts=2, delay=0), fallback=Counter())
+    fields = Chain[str]().parallel({"text": words, "size": length})
+    return [
+        g.compile(),
+        assert_type(text.then(each(length)).then(each(show)), Chain[str, list[str]]).compile(),
+        assert_type(text.then(each(spell)), Chain[str, list[str]]).compile(),
+        assert_type(text.then(each(one)), Chain[str, list[int]]).compile(),
+        assert_type(text.then(each(one.compile())), Chain[str, list[int]]).compile(),
+        text.then(each(Counter())).then(each(show)).then(glue).compile(),
+        fields.then(each(report, over="text")).then(glue).compile(),
+    ]
+
+
+class Essay(TypedDict):
+    text: str
+    notes: Annotated[list[str], operator.add]
+
+
+class Noted(TypedDict):
+    notes: list[str] | Overwrite[list[str]]
+
+
+def spread(text: str) -> list[Send[str]]:
+    return [Send("note", word) for word in text.split()]
+
+
+def note(word: str) -> Noted:
+    return {"notes": [word]}
+
+
+def review(essay: Essay) -> Command[Literal["note", "clear", "__end__"], Noted]:
+    if not essay["notes"]:
+        return Command(goto=[Send("note", "empty"), "clear"])
+    if len(essay["notes"]) > 1:
+        return Command(update={"notes": ["long"]}, goto="clear")
+    return Command(goto=END)
+
+
+def clear() -> Command[Literal["__end__"]]:
+    return Command(update={"notes": Overwrite(["cleared"])}, goto=END)
+
+
+def shared_state() -> Runnable[Any, Essay]:
+    g = StateGraph[Essay]()
+    noted = g.add_node("note", note, retry=Retry())
+    reviewed = g.add_node("review", review, writes=["notes"])
+    g.add_node("clear", clear)
+    g.add_branch(START, spread, [noted])
+    g.add_edge(noted, reviewed)
+    app = g.compile()
+    assert_type(app.sync.invoke({"text": "a"}), Essay)
+    return app
+
+
+def streamed_output() -> None:
+    g = StateGraph[Essay, str]()
+    team = g.add_node("team", shared_state())
+    spelled = g.add_node("spell", spell, input=g.state["text"], into="text")
+    g.add_edges(START, team)
+    g.add_edge([team], spelled)
+    g.add_edge(spelled, g.end)
+    for chunk in g.compile().sync.stream(Essay(text="a b", notes=[])):
+        assert_type(chunk, str)
+
+
 async def calls(app: Runnable[str, int], model: Runnable[str, Message]) -> None:
     assert_type(await app.invoke("x"), int)
     assert_type(await app.collect(["x"]), int)
@@ -229,6 +309,7 @@ async def calls(app: Runnable[str, int], model: Runnable[str, Message]) -> None:
 
 
 if __name__ == "__main__":
-    for app in handles(), beyond_the_checkers(), records_and_subgraphs(), *chains():
+    for app in handles(), beyond_the_checkers(), records_and_subgraphs(), *chains(), *mapped():
         app.sync.invoke("a b")
     workflow().sync.invoke(Animal("Rex"))
+    streamed_output()

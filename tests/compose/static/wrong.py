@@ -1,8 +1,9 @@
 """Unsound wiring. mypy and pyright must flag the lines marked `wrong`, and no others."""
 
 from collections.abc import AsyncIterator, Iterator
+from typing import Literal, TypedDict
 
-from edgewise.compose import Chain, Context, Graph, Runnable
+from edgewise.compose import Chain, Command, Context, Graph, Runnable, Send, StateGraph, each
 
 
 def length(text: str) -> int: ...
@@ -51,3 +52,24 @@ Chain[str]().then(Chain[int]().then(show))  # wrong
 
 app: Runnable[str, str] = Chain[str]().then(length).compile()  # wrong
 g.compile().sync.invoke(1)  # wrong
+
+Chain[str]().then(words).then(each(upper)).then(total)  # wrong
+
+
+class Count(TypedDict):
+    count: int
+
+
+def lost() -> Command[Literal["a"]]:
+    return Command(goto="b")  # wrong
+
+
+def mistyped() -> Command[Literal["a"], Count]:
+    return Command(update={"count": "1"}, goto="a")  # wrong
+
+
+def spread() -> list[Send[int]]:
+    return [Send("a", "1")]  # wrong
+
+
+final: str = StateGraph[Count]().compile().sync.invoke({"count": 1})  # wrong
