@@ -134,7 +134,7 @@ class _Writer:
         content = self.mapping(value) if tag in MAPPINGS else self.items(value)
         if tag == "dict" and isinstance(content, dict):
             return content
-        tree = {"$": tag, "v": content}
+        tree: Json = {"$": tag, "v": content}
         if isinstance(value, set | frozenset):
             content.sort(key=json.dumps)
         elif isinstance(value, deque):

@@ -121,7 +121,8 @@ def _diff_list(old: list[Json], new: list[Json], depth: int) -> list[Json]:
         return [*parts, ["add", new[kept:]]] if kept < len(new) else parts
     at, searches = kept, _SEARCHES
     for index in range(kept, len(new)):
-        item, last = new[index], parts[-1] if parts else [None]
+        item = new[index]
+        last: Json = parts[-1] if parts else [None]
         # An item is most likely next in line, or as far from the end as it was.
         places = (at, index + len(old) - len(new))
         source = next((i for i in places if 0 <= i < len(old) and _same(old[i], item)), None)

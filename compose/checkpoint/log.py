@@ -69,7 +69,8 @@ class Log:
         if "value" in record:
             value, keys = record["value"], _keys(record)
             known = [self._latest[key] for key in keys if key in self._latest]
-            bases = dict(known[:1] if keys[0] in self._latest else known)
+            twins = [latest for latest in known if latest[1] is value]
+            bases = dict(twins[:1] or (known[:1] if keys[0] in self._latest else known))
             diffs = [[self._count - place, diff(old, value)] for place, old in bases.items()]
             if diffs := [pair for pair in diffs if type(pair[1]) is dict]:
                 del stored["value"]
@@ -169,16 +170,18 @@ class Log:
 
     def _unpack(self, tree: Json) -> Json:
         """The reverse of `_pack`, in place."""
-        if type(tree) is str:
+        cls = type(tree)
+        if cls is dict or cls is list:
+            for key, item in tree.items() if cls is dict else enumerate(tree):
+                if item and (type(item) is not str or len(item) >= _LONG or item[0] == "@"):
+                    tree[key] = self._unpack(item)
+        elif cls is str:
             if tree.startswith("@"):
                 tree = tree[1:]
                 if not tree.startswith("@"):
                     return self._texts[int(tree)]
             if len(tree) >= _LONG:
                 self._number(tree)
-        elif type(tree) is dict or type(tree) is list:
-            for key, item in tree.items() if type(tree) is dict else enumerate(tree):
-                tree[key] = self._unpack(item)
         return tree
 
     def _number(self, text: str) -> None:

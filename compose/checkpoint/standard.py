@@ -43,7 +43,9 @@ def _reduce_clock(value: datetime | time) -> object:
 
 
 def _restore_clock(cls: type[datetime] | type[time], stored: Any) -> object:
-    text, fold, name = [stored, 0, None] if isinstance(stored, str) else stored
+    if isinstance(stored, str):
+        return cls.fromisoformat(stored)
+    text, fold, name = stored
     value = cls.fromisoformat(text).replace(fold=fold)
     if name is None:
         return value
@@ -88,9 +90,9 @@ COLLECTIONS: dict[str, type] = {cls.__name__: cls for cls in (tuple, set, frozen
 MAPPINGS: dict[str, type] = {cls.__name__: cls for cls in (dict, OrderedDict, Counter, defaultdict)}
 FACTORIES: dict[str | None, type | None] = {
     None: None,
-    **COLLECTIONS,
-    **MAPPINGS,
-    **{cls.__name__: cls for cls in (list, bool, int, float, str, bytes)},
+    **{
+        cls.__name__: cls for cls in (list, set, dict, deque, Counter, bool, int, float, str, tuple)
+    },
 }
 TAGS: dict[type, str] = {
     **{form.cls: tag for tag, form in FORMS.items()},

@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Iterable
+from enum import Enum
 from functools import cached_property
 from inspect import isabstract
 from typing import Any
@@ -52,8 +53,9 @@ def mentioned(types: Iterable[Type]) -> list[type]:
 
 def descendants(cls: type) -> list[type]:
     """The loaded subclasses of `cls`; of two siblings, the older comes first."""
-    found = {}
-    for child in type.__subclasses__(cls):
+    found: dict[type, None] = {}
+    children: list[type] = type.__subclasses__(cls)
+    for child in children:
         found |= dict.fromkeys([child, *descendants(child)])
     return list(found)
 
@@ -66,7 +68,9 @@ def is_root(cls: type) -> bool:
 
 def is_open(cls: type) -> bool:
     """Whether a value of `cls` need not inherit from it, or must be of some other class."""
-    return cls is object or is_protocol(cls) or isabstract(cls)
+    # To pydantic, a class such as `EmailStr` is only a rule for values of another.
+    is_rule = hasattr(cls, "__get_pydantic_core_schema__") and not is_validated(cls)
+    return cls is object or is_rule or is_protocol(cls) or isabstract(cls)
 
 
 def is_url(cls: type) -> bool:
@@ -93,10 +97,11 @@ class Layout:
             return Layout(cls, cls._fields)
         if _is_model(cls):
             return Layout(cls, cls.__pydantic_fields__)
+        if issubclass(cls, Enum) or any(map(_has_native_new, cls.__mro__[:-1])):
+            return None
         if not dataclasses.is_dataclass(cls):
             return None
-        maker = next(base for base in cls.__mro__ if _has_native_new(base))  # type: ignore[union-attr]
-        return Layout(cls, [f.name for f in dataclasses.fields(cls)]) if maker is object else None
+        return Layout(cls, [field.name for field in dataclasses.fields(cls)])
 
     def split(self, value: Any) -> tuple[dict[str, object], dict[str, Any]]:
         """The fields of `value`, and whatever `more` it has."""
