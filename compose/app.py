@@ -18,7 +18,7 @@ from .errors import CompileError, GraphWarning, RunError, note
 from .events import Event, Hook
 from .plan.model import Node, Plan
 from .runtime.entry import CallOptions, Entry, as_hooks
-from .runtime.group import in_own_task, map_limited
+from .runtime.group import map_limited
 from .runtime.output import Output
 from .runtime.progress import progress_bar
 from .types import parse
@@ -198,7 +198,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
         async def run(index: int) -> Any:
             try:
                 entry = Entry(self._node, self._storage, **shared)
-                return await in_own_task(partial(entry.from_value, items[index], None))
+                return await entry.from_value(items[index], None)
             except Exception as error:
                 if return_exceptions:
                     return error

@@ -88,7 +88,9 @@ class Command(Generic[Goto_co, Update_co]):
     goto: Goto_co | Send[Any] | Sequence[Goto_co | Send[Any]] | None = None
 
     def __post_init__(self) -> None:
-        if self.goto is not None:  # handles become names, which a checkpoint can hold
+        if (
+            self.goto is not None and type(self.goto) is not str
+        ):  # handles become names, which a checkpoint can hold
             many = isinstance(self.goto, list | tuple | set | frozenset)
             targets: Any = self.goto
             object.__setattr__(self, "goto", [*map(_plain, targets)] if many else _plain(targets))

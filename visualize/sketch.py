@@ -151,7 +151,7 @@ class _Level:
         if link.anywhere and Command in map(class_of, members(self.type_of(link.source) or ANY)):
             note = self.add_box("constant", "any node")
             self.sketch.arrows.append(Arrow("arm", tail, note, "goto"))
-        for name, label in _arms(link).items():
+        for name, label in _arms(link, self.sketch.types).items():
             # A switch's classes already say what each arm gets.
             feed = None if link.kind == "switch" else link.feeds.get(name)
             faults = self.sketch.claim((*self.path, name), link.location, _OF_VALUES)
@@ -164,7 +164,7 @@ class _Level:
         path = self.path if about == START else (*self.path, about)
         faults = self.sketch.claim(path, link.location, _OF_BROKEN_LINKS) or ["BAD_EDGE"]
         tail = self.tail(link.source)
-        for name, label in _arms(link).items():
+        for name, label in _arms(link, self.sketch.types).items():
             self.add_arm(link, tail, name, _keyed(label, _picks(link.source)), faults)
 
     def add_arm(self, link: Link, tail: Box, to: str, text: str, faults: list[str]) -> None:
@@ -227,21 +227,21 @@ class _Level:
         return self.sketch.add_box(self.boxes, kind, text)
 
 
-def _arms(link: Link) -> dict[str, str]:
+def _arms(link: Link, types: bool) -> dict[str, str]:
     """For each target, the labels or classes that lead to it."""
     labels: dict[str, list[str]] = {name: [] for name in link.targets}
     for label, name in link.arms.items():
         # END is no target of a workflow's branch, but choosing it is a way out all the same.
         if name in labels or name == END:
-            labels.setdefault(name, []).append(_route(link, label, name))
+            labels.setdefault(name, []).append(_route(link, label, name, types))
     return {name: ", ".join(dict.fromkeys(found)) for name, found in labels.items()}
 
 
-def _route(link: Link, label: object, target: str) -> str:
+def _route(link: Link, label: object, target: str, types: bool) -> str:
     if link.kind == "goto":
         return "goto"
     if link.by_label is not None and target not in link.by_label:
-        return "Send" if link.sends is ANY else f"Send[{link.sends}]"
+        return "Send" if link.sends is ANY or not types else f"Send[{link.sends}]"
     return _arm_label(label)
 
 

@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 from ..app import I_contra, O_co, Runnable, runnable
 from ..errors import Diagnostic
 from ..events import Hook
-from .blueprint import site_of_builder
+from .blueprint import site_of
 from .lower import Builder, Lowering
 
 if TYPE_CHECKING:
@@ -21,7 +21,17 @@ O = TypeVar("O", default=Any)
 class Compilable(Builder, Generic[I_contra, O_co]):
     def __init__(self, name: str | None) -> None:
         self._name = name
-        self._site = site_of_builder()
+        self._site = site_of()
+        self._written: object = type(self)
+
+    @property
+    def __orig_class__(self) -> object:
+        return self._written
+
+    @__orig_class__.setter
+    def __orig_class__(self, alias: Any) -> None:
+        """`Graph[I, O]()` sets this after `__init__`, while local classes are still in scope."""
+        self._written, self._site.scope = alias, site_of(*_classes_in(alias)).scope
 
     def check(self) -> list[Diagnostic]:
         """Every error and warning that `compile()` would find. The builder stays open."""
@@ -55,3 +65,8 @@ class Compilable(Builder, Generic[I_contra, O_co]):
             check_values=check_values,
             types=types,
         )
+
+
+def _classes_in(annotation: object) -> list[object]:
+    inner = (cls for arg in getattr(annotation, "__args__", ()) for cls in _classes_in(arg))
+    return [annotation, *inner]

@@ -89,11 +89,6 @@ def _caller() -> FrameType:
     return frame
 
 
-def site_of_builder() -> Site:
-    frame = _caller()
-    return Site(f"{frame.f_code.co_filename}:{frame.f_lineno}", frame.f_locals)
-
-
 def site_of(*callables: object) -> Site:
     frame = _caller()
     names = [name for fn in callables if "<locals>" in (name := _qualified_name(fn))]

@@ -86,7 +86,6 @@ class Chain(Compilable[I, O], Generic[I, O]):
         self._record = Blueprint(
             name or "chain", self._site.location, "Chain", state_factory=state_factory
         )
-        self._first: Chain[I, Any] = self  # the one that knows its type argument
         self._steps: tuple[Any, ...] = ()  # (earlier steps, last step), so adding copies nothing
 
     @overload
@@ -173,7 +172,7 @@ class Chain(Compilable[I, O], Generic[I, O]):
         while rest:
             rest, step = rest
             steps.append(step)
-        takes = type_arguments(self._first, Compilable)[0]
+        takes = type_arguments(self, Compilable)[0]
         blueprint = replace(self._record, input=takes, output=None, nodes=[], links=[], faults=[])
         if not steps:
             hint = "then() returns a new chain, so keep its result: chain = chain.then(...)"

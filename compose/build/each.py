@@ -61,20 +61,22 @@ class _Each(Compilable[Any, Any]):
 @overload
 def each(
     node: Runnable[Any, B] | Compilable[Any, B], *, limit: int = 16, over: str | None = None
-) -> Compilable[Any, list[B]]: ...
+) -> Compilable[object, list[B]]: ...
 @overload
 def each(
     node: Callable[..., Later[B]], *, limit: int = 16, over: str | None = None
-) -> Compilable[Any, list[B]]: ...
+) -> Compilable[object, list[B]]: ...
 @overload
 def each(
     node: Callable[..., B], *, limit: int = 16, over: str | None = None
-) -> Compilable[Any, list[B]]: ...
+) -> Compilable[object, list[B]]: ...
 @overload
 def each(
     node: object, *, limit: int = 16, over: str | None = None
-) -> Compilable[Any, list[Any]]: ...
-def each(node: object, *, limit: int = 16, over: str | None = None) -> Compilable[Any, list[Any]]:
+) -> Compilable[object, list[Any]]: ...
+def each(
+    node: object, *, limit: int = 16, over: str | None = None
+) -> Compilable[object, list[Any]]:
     """A node that runs `node` on every item of a sequence, `limit` at a time, and gives a list.
 
     With `over="doc"` it takes fields: that one is the sequence, and every item gets the others.

@@ -90,6 +90,8 @@ def describe(node: Any, who: str, scope: Scope, complain: Complain) -> Function:
 
 
 def _slip(node: object) -> str:
+    if isinstance(node, str):
+        return "pass the node itself, and not a name"
     if isinstance(node, type):
         return f"pass an instance: {node.__name__}(...)"
     if isinstance(node, abc.Coroutine | abc.Generator | abc.AsyncGenerator):

@@ -154,7 +154,11 @@ class Lowering:
         node = plan.nodes[name] = self.node(name, spec.node, path, site.scope, complain, inherited)
         node.location, node.index = site.location, len(plan.nodes) - 1
         if "fallback" in spec.options:
-            node.fallback = self.node(name, spec.options["fallback"], path, site.scope, complain)
+
+            def of_fallback(code: str, message: str, hint: str) -> None:
+                complain(code, message.replace(repr(name), f"the fallback of {name!r}", 1), hint)
+
+            node.fallback = self.node(name, spec.options["fallback"], path, site.scope, of_fallback)
         if spec.options:
             settle_node(plan, node, spec, complain)
         plan.depth = max(plan.depth, _depth(node) + 1)

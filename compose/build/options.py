@@ -1,15 +1,17 @@
 """The options of a graph and of its nodes: judged, and written into the plan."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ..check.report import Complain
 from ..control import Retry
 from ..errors import RunError
-from ..plan.model import Call, Node, Plan
+from ..plan.model import Call, Each, Node, Plan
 from ..types import Type, class_of, fits, signature
 from .blueprint import Blueprint, NodeSpec
-from .functions import read_call
+from .functions import read_call, stand_in
 
 
 def settle_graph(plan: Plan, b: Blueprint, inherited: Type | None, complain: Complain) -> None:
@@ -39,9 +41,20 @@ def settle_node(plan: Plan, node: Node, spec: NodeSpec, complain: Complain) -> N
     node.pre = _handler("pre", spec, complain)
     node.post = _handler("post", spec, complain)
     node.inline = bool(options.get("inline", node.inline))
-    node.into, writes = options.get("into"), options.get("writes")
-    if writes is not None:
-        node.writes = (writes,) if isinstance(writes, str) else tuple(writes)
+    into, writes = options.get("into"), options.get("writes")
+    writes = [writes] if isinstance(writes, str) else writes
+    if into is None or isinstance(into, str):
+        node.into = into
+    else:
+        complain("BAD_OPTION", f"into is {into!r:.60}", "give the name of one field")
+        node.body = stand_in()
+    if isinstance(writes, Collection) and all(isinstance(key, str) for key in writes):
+        node.writes = tuple(writes)
+    elif writes is not None:
+        complain("BAD_OPTION", f"writes is {writes!r:.60}", "give a list of the names of fields")
+    if node.inline and isinstance(node.body, Each):
+        node.body = replace(node.body, inner=replace(node.body.inner, inline=True))
+    node.copy = plan.copy
     node.interrupt_before = bool(options.get("interrupt_before"))
     node.interrupt_after = bool(options.get("interrupt_after"))
     plan.holds |= node.interrupt_after

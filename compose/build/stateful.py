@@ -1,15 +1,28 @@
 """What lowering adds for a `StateGraph`: each node's reading of the state, and its `goto` link."""
 
-from functools import partial
+import inspect
+from collections.abc import Callable
 from typing import Any
 
+from ..check.changes import required_reads
 from ..check.report import Complain, Report
 from ..control import Command, Send, name_of
 from ..errors import RunError, suggest
 from ..plan.model import Intake, Link, Node, Plan
-from ..plan.schema import Schema, changes_in
-from ..plan.sources import START, STATE, Fields, Items, Pick, Ref, Source, walk
-from ..types import ANY, Field, arguments, class_of, fields, labels, members, record, union
+from ..plan.schema import Schema
+from ..plan.sources import END, START, STATE, Fields, Items, Pick, Ref, Source, walk
+from ..types import (
+    ANY,
+    Field,
+    arguments,
+    class_of,
+    fields,
+    labels,
+    members,
+    record,
+    union,
+    unresolved,
+)
 from .functions import stand_in
 
 
@@ -23,28 +36,49 @@ def lower_state(plan: Plan, complain: Complain) -> None:
         )
     plan.schema = schema = Schema(state, declared or {})
     plan.intake, plan.state_factory = Intake(state, "changes", schema=schema), lambda: None
+    for name, text in unresolved(state).items():
+        message = f"the annotation of the field {name!r} cannot be resolved: {text}"
+        lost = "Annotated[" in text and not schema.fields[name].reducer  # and with it a reducer
+        complain("STATE_MISMATCH" if lost else "UNRESOLVED_TYPE", message, "import or define it")
+    for name, field in schema.fields.items():
+        if field.reducer and not _takes_two(field.reducer):
+            message = f"the reducer of {name!r} does not take two values"
+            complain("STATE_MISMATCH", message, "write it as a function of (old, change)")
     if plan.infers_output:
         plan.output, plan.infers_output = state, False
         plan.end.body, plan.end.input = stand_in(state, state), STATE
 
 
+def _takes_two(fn: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(fn).bind(None, None)
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # a builtin that does not say
+    return True
+
+
 def lower_nodes(plan: Plan, schema: Schema, report: Report) -> None:
     every = {name: name for name in plan.nodes if name != START}
+    targets: dict[str, set[str]] = {}
+    for link in plan.links:
+        for name in link.source.nodes:
+            targets.setdefault(name, set()).update(link.targets)
     for node in list(plan.nodes.values())[1:-1]:
         complain = report.at(node.name, node.location)
         _read_and_write(node, schema, complain)
-        _add_goto(plan, node, every, complain)
+        node.gives_result = not plan.end.input and targets.get(node.name) == {END}
+        may_steer = _add_goto(plan, node, every, complain) or bool(node.into)
+        node.label, node.accept = repr(node.name), _acceptor(schema, node, may_steer)
 
 
 def _read_and_write(node: Node, schema: Schema, complain: Complain) -> None:
-    body = node.body
     for key in (*(node.writes or ()), *([] if node.into is None else [node.into])):
         if key not in schema.fields:
             message = f"{node.name!r} writes {key!r}, but the state has no such field"
             complain("UNKNOWN_FIELD", message, suggest(key, schema.fields))
-    if isinstance(body, Plan) and body.schema and not node.into and not node.post:
-        node.hands_back, node.shared_fields = schema, _fields_of(body.schema)
-    node.accept = partial(_accept, schema, node)
+    for part in filter(None, [node, node.fallback]):
+        if isinstance(part.body, Plan) and part.body.schema and not (node.into or node.post):
+            part.hands_back, part.shared_fields = schema, _fields_of(part.body, part.body.schema)
     if node.input is None:
         node.reads_state = True
         node.input = reading(node.intake, schema)
@@ -55,22 +89,29 @@ def _read_and_write(node: Node, schema: Schema, complain: Complain) -> None:
         complain("BAD_EDGE", message, 'read the field, as in g.state["question"]')
 
 
-def _fields_of(inner: Schema) -> Intake:
-    """What a nested graph starts from. It needs only those that building its state does."""
+def _fields_of(plan: Plan, inner: Schema) -> Intake:
+    """What a nested graph starts from. It needs what its first nodes read, or its class does."""
+    edges = [link for link in plan.start.links if link.kind == "edge"]
+    firsts = [plan.nodes[link.targets[0]].reading for link in edges]
+    needed = set().union(*(required_reads(feed.source) for feed in firsts if feed))
+    needed |= {name for name, field in inner.fields.items() if field.promised and not inner.is_dict}
     known = {
-        name: Field(field.type, field.promised and not field.reducer and not inner.is_dict)
+        name: Field(field.type, name in needed and not field.reducer and name not in inner.defaults)
         for name, field in inner.fields.items()
     }
     return Intake(record(known), "dict", known)
 
 
-def _accept(schema: Schema, node: Node, output: Any) -> None:
-    who = repr(node.name)
-    schema.check(changes_in(output, who, node.into), who, node.writes)
-    steers = type(output) is Command and output.goto is not None and not node.into
-    if steers and all(link.kind != "goto" for link in node.links):
-        problem = f"{who} returned a goto, but its annotation has no Command"
-        raise RunError("UNKNOWN_ROUTE", f"{problem}; write -> Command[Literal[...]]")
+def _acceptor(schema: Schema, node: Node, may_steer: bool) -> Callable[[Any], None]:
+    """What refuses a node's bad changes in its own turn, before anything has seen them."""
+
+    def accept(output: Any) -> None:
+        schema.check(schema.changes_in(output, node), node.label, node.writes)
+        if not may_steer and type(output) is Command and output.goto is not None:
+            problem = f"{node.label} returned a goto, but its annotation has no Command"
+            raise RunError("UNKNOWN_ROUTE", f"{problem}; write -> Command[Literal[...]]")
+
+    return accept
 
 
 def reading(intake: Intake, schema: Schema) -> Source:
@@ -84,7 +125,7 @@ def reading(intake: Intake, schema: Schema) -> Source:
     return Fields(picks) if picks or intake.how in ("dict", "changes") else STATE
 
 
-def _add_goto(plan: Plan, node: Node, every: dict[str, str], complain: Complain) -> None:
+def _add_goto(plan: Plan, node: Node, every: dict[str, str], complain: Complain) -> bool:
     """A link if the node may return a `Command`. Without a `Literal` it leads anywhere."""
     stages = (
         [node.post] if node.post else [node.body, *([node.fallback.body] if node.fallback else [])]
@@ -92,7 +133,7 @@ def _add_goto(plan: Plan, node: Node, every: dict[str, str], complain: Complain)
     outputs = [t for stage in stages for t in members(stage.output)]
     gotos = [(arguments(t, Command) or (ANY,))[0] for t in outputs if class_of(t) is Command]
     if node.into or node.hands_back or not (gotos or ANY in outputs):
-        return
+        return False
     link = Link("goto", Ref(node.name), (), node.location, single=False, sends=ANY)
     known = labels(union(t for goto in gotos for t in members(goto) if class_of(t) is not Send))
     link.anywhere = None if known and ANY not in outputs else every
@@ -106,6 +147,7 @@ def _add_goto(plan: Plan, node: Node, every: dict[str, str], complain: Complain)
         plan.excused.update(every)  # any of them may be reached, and may reach END
     link.targets, link.position = tuple(link.arms), len(plan.links)
     plan.links.append(link)
+    return True
 
 
 def lower_link(link: Link, plan: Plan, schema: Schema, complain: Complain) -> None:

@@ -1,7 +1,7 @@
 """The builder over one shared state."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Unpack
+from typing import Any, Generic, Never, Unpack
 
 from typing_extensions import TypeVar
 
@@ -25,11 +25,14 @@ class StateGraph(Wired[S | Mapping[str, Any], O], Generic[S, O]):
 
     def __init__(
         self,
-        *,
+        *misplaced: Never,
         name: str | None = None,
         max_steps: int | None = None,
         copy: Callable[[Any], Any] | None = None,
     ) -> None:
+        if misplaced:
+            state = getattr(misplaced[0], "__name__", "State")
+            raise TypeError(f"the state goes in brackets: StateGraph[{state}]()")
         super().__init__(name, mode="pregel", max_steps=max_steps, copy=copy, kind="StateGraph")
 
     @property

@@ -23,9 +23,7 @@ Later: TypeAlias = AsyncIterator[B] | Iterator[B] | Awaitable[B]
 
 
 def type_arguments(builder: Compilable[Any, Any], base: type) -> tuple[Type, ...]:
-    """Python sets `__orig_class__` only after `__init__`, so this is read at lowering."""
-    written = getattr(builder, "__orig_class__", type(builder))
-    return arguments(parse(written, builder._site.scope), base) or ()
+    return arguments(parse(builder._written, builder._site.scope), base) or ()
 
 
 def state_type(declared: Type) -> Type | None:

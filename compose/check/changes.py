@@ -1,14 +1,26 @@
 """What the nodes of a `StateGraph` write, and whether what they read can be there."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from ..control import Command, Overwrite
+from ..control import Command, Overwrite, Send
 from ..errors import listing, suggest
 from ..plan.model import Node, Plan
 from ..plan.schema import Schema, StateField
 from ..plan.sources import END, START, STATE, Derived, Fields, Pick, Source
-from ..types import ANY, NONE, Type, arguments, class_of, fields, fits, is_keyed, members, overlaps
+from ..types import (
+    ANY,
+    NONE,
+    Type,
+    arguments,
+    class_of,
+    fields,
+    fits,
+    generic,
+    is_keyed,
+    members,
+    overlaps,
+)
 from .report import Fault, Report
 from .topology import Shape
 
@@ -28,7 +40,7 @@ def change_faults(
                 yield "UNKNOWN_FIELD", f"{who} writes {key!r}, but writes= omits it", "add it there"
             else:
                 yield from _field_faults(field.type, who, key, schema.fields[key])
-    elif pair:
+    elif pair and overlaps(pair[0], generic(str)):
         # One type stands for all the values, so it need only be able to fit each.
         keys = [key for key in writes or schema.fields if key in schema.fields]
         unfit = [key for key in keys if not _may_fit(pair[1], schema.fields[key])]
@@ -37,7 +49,10 @@ def change_faults(
             yield "TYPE_MISMATCH", message, "change its annotation, or that of the state"
     elif class_of(given) is not None:
         message = f"{who} gives {given}, which is no mapping of changes to {schema.type}"
-        yield "TYPE_MISMATCH", message, 'return a dict of fields, or add the node with into="field"'
+        hint = 'return a dict of fields, or add the node with into="field"'
+        if Send in (class_of(given), *map(class_of, arguments(given, Iterable) or ())):
+            hint = "return it from a router, or as Command(goto=...)"
+        yield "TYPE_MISMATCH", message, hint
 
 
 def _replacement(given: Type) -> Type | None:
@@ -92,13 +107,28 @@ def writes(node: Node, schema: Schema, *, surely: bool) -> set[str]:
     return (set.intersection if surely else set.union)(*options or [set()])
 
 
+def sets(node: Node, schema: Schema) -> set[str]:
+    """The fields that a node surely replaces, so that no other may in the same step."""
+    overwritten = [
+        {key for key, field in (fields(update) or {}).items() if _replacement(field.type)}
+        for update in _updates(node)
+    ]
+    return {
+        key
+        for key in writes(node, schema, surely=True) & schema.fields.keys()
+        if not schema.fields[key].reducer or (overwritten and all(key in o for o in overwritten))
+    }
+
+
 def check_changes(shape: Shape, schema: Schema, report: Report) -> None:
     nodes = [node for name, node in shape.plan.nodes.items() if name not in (START, END)]
     for node in nodes:
         for fault in _output_faults(node, schema):
             report.add(node.name, node.location, *fault)
         if node.fallback and not node.post:
-            spare = replace(node.fallback, into=node.into, writes=node.writes)
+            spare = replace(
+                node.fallback, into=node.into, writes=node.writes, gives_result=node.gives_result
+            )
             for fault in _output_faults(spare, schema, "the fallback of "):
                 report.add(node.name, node.location, *fault)
     _check_reads(shape, schema, nodes, report)
@@ -112,20 +142,20 @@ def _output_faults(node: Node, schema: Schema, role: str = "") -> Iterator[Fault
         for key in sorted(writes(node, schema, surely=False) & inner.schema.fields.keys()):
             theirs, ours = inner.schema.fields[key], schema.fields[key]
             yield from _field_faults(theirs.change if ours.reducer else theirs.type, who, key, ours)
-    elif not node.into:
+    elif not node.into and not node.gives_result:
         for update in _updates(node):
             if update is not NONE:
                 yield from change_faults(update, who, schema, node.writes)
 
 
-def _required_reads(source: Source) -> set[str]:
+def required_reads(source: Source) -> set[str]:
     if isinstance(source, Pick) and source.base is STATE:
         return {str(source.key)}
     if isinstance(source, Derived):
-        return _required_reads(source.base)
+        return required_reads(source.base)
     if isinstance(source, Fields):
         needed = (item for key, item in source.items.items() if key not in source.defaulted)
-        return set().union(*map(_required_reads, needed))
+        return set().union(*map(required_reads, needed))
     return set()
 
 
@@ -139,25 +169,36 @@ def _check_reads(shape: Shape, schema: Schema, nodes: list[Node], report: Report
         return
     all_optional = not any(field.promised for field in schema.fields.values())
     doubtful = {k for k, field in schema.fields.items() if not field.promised and not field.reducer}
-    readers: dict[str, list[Node]] = {}
-    for node in nodes:
-        by_state = any(not link.sends for link in shape.incoming[node.name])
-        reads = _required_reads(node.reading.source) if node.reading and by_state else set()
-        for key in sorted(reads & doubtful):
-            readers.setdefault(key, []).append(node)
-    may_write = {node.name: writes(node, schema, surely=False) for node in nodes if readers}
-    for key, waiting in readers.items():
-        writers = [name for name, keys in may_write.items() if key in keys]
-        for node in waiting:
-            if shape.may_precede(writers, node.name, on_any_lap=all_optional):
+    readers = [  # who, its node, where, what it reads, and whether that node has run by then
+        (repr(node.name), node.name, node.location, node.reading, False)
+        for node in nodes
+        if any(not link.sends for link in shape.incoming[node.name])
+    ]
+    for link in (link for link in shape.plan.links if link.router and len(link.triggers) < 2):
+        name = link.origin
+        readers.append(
+            (f"the router after {link.source}", name, link.location, link.question, True)
+        )
+    may_write = {node.name: writes(node, schema, surely=False) for node in nodes if doubtful}
+    writers = {key: [name for name in may_write if key in may_write[name]] for key in doubtful}
+    for who, name, location, feed, has_run in readers:
+        for key in sorted(required_reads(feed.source) & doubtful) if feed else ():
+            if (has_run and key in may_write.get(name, ())) or shape.may_precede(
+                writers[key], name, on_any_lap=all_optional
+            ):
                 continue
             later = [
-                n.name for n in nodes if n is not node and key in writes(n, schema, surely=True)
+                n.name for n in nodes if n.name != name and key in writes(n, schema, surely=True)
             ]
             if later or not all_optional:
                 why = (
                     f"{listing(later)} only writes it later" if later else "nothing writes it first"
                 )
-                message = f"{node.name!r} needs the field {key!r}, but {why}"
                 hint = "write it first, make it a required field, or give the parameter a default"
-                report.add(node.name, node.location, "MISSING_INPUT", message, hint)
+                report.add(
+                    name,
+                    location,
+                    "MISSING_INPUT",
+                    f"{who} needs the field {key!r}, but {why}",
+                    hint,
+                )

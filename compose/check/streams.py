@@ -1,6 +1,7 @@
 """Who gives and who wants chunks, and whether they can be joined where a value is needed."""
 
 from collections import Counter
+from inspect import iscoroutinefunction
 from math import inf
 
 from ..plan.model import Call, Feed, Function, Link, Node, Plan
@@ -14,7 +15,7 @@ from ..plan.sources import (
     show_name,
     walk,
 )
-from ..types import Type, can_concat
+from ..types import ANY, Type, can_concat
 from .hints import class_code
 from .report import Report
 from .topology import Shape
@@ -38,6 +39,11 @@ def check_streams(shape: Shape, report: Report) -> None:
     _count_readers(plan, {START, *(node.name for node in lively)})
     for node in nodes:
         node.plain = _plain_call(node)
+    for link in plan.links:
+        router = link.router  # without an annotation, it may return something to await
+        link.plain = not router or (
+            router.style == "plain" and not router.streams and router.output is not ANY
+        )
     for node in lively:
         if plan.schema or node.interrupt_after:
             _hold(plan, node, report)
@@ -62,7 +68,7 @@ def _plain_call(node: Node) -> Call | None:
     if node.hooks or node.check_values or node.gives_chunks(True, True) or node.takes_chunks(True):
         return None
     call = node.body.calls[False][False]
-    return call if call.style == "coroutine" else None
+    return call if iscoroutinefunction(call.fn) else None
 
 
 def _peeks(link: Link) -> bool:
@@ -117,7 +123,7 @@ def _check_concat(plan: Plan, streaming: set[str], report: Report) -> None:
                 check(feed.spare, takes, f"the fallback of {name!r}", name, location)
     for link in plan.links:
         if link.question and link.question.carries:
-            name = (link.triggers or (START,))[0]
+            name = link.origin
             check(link.question, _peeks(link), f"its {link.kind}", name, link.location)
 
 

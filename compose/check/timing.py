@@ -17,7 +17,7 @@ from ..plan.scheduler import Gather, Hold, Job, Question
 from ..plan.schema import Schema
 from ..plan.sources import END, START, show_name
 from ..types import OBJECT, Field, class_of, fields, fits, is_keyed, members
-from .changes import writes
+from .changes import sets
 from .hints import code
 from .report import Report
 from .wiring import Wiring, merge_fields
@@ -95,13 +95,12 @@ class Timing:
     def check_writers(self, schema: Schema, step: list[Job]) -> None:
         written: dict[str, str] = {}
         for node in (job.node for job in step if len(step) > 1):
-            for key in sorted(writes(node, schema, surely=True) & schema.fields.keys()):
-                if (
-                    not schema.fields[key].reducer
-                    and written.setdefault(key, node.name) != node.name
-                ):
+            for key in sorted(sets(node, schema)):
+                if written.setdefault(key, node.name) != node.name:
                     message = f"{written[key]!r} and {node.name!r} both set {key!r} in one step"
                     hint = "give the field a reducer, as in Annotated[list[str], operator.add]"
+                    if schema.type in (node.output, self.plan.nodes[written[key]].output):
+                        hint = f"-> {schema.type} sets all fields: use writes=, or a reducer"
                     fault = "INVALID_CONCURRENT_GRAPH_UPDATE"
                     self.report.add(node.name, node.location, fault, message, hint)
 
@@ -124,7 +123,7 @@ class Timing:
         laps = max((token.laps for token in tokens), default=0) + bool(lineage & bit)
         token = _Token(bit if lineage & bit else lineage | bit, laps)
         run.fired.update(feed.link for feed, _ in job.arrivals)
-        if node.name in run.last:
+        if node.name in run.last and not (node.name == END and node.input):
             first, first_token = run.last[node.name]
             if first_token.laps == laps and _links(first) != _links(job):
                 run.uneven.append((first, job))

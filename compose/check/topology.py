@@ -24,11 +24,15 @@ class Shape:
         self.leads: dict[str, list[str]] = {name: [] for name in plan.nodes}  # by a link
         for link in plan.links:
             link.triggers = tuple(name for name in link.source.nodes if name != START)
+            link.origin = (*link.triggers, START)[0]
             for name in link.triggers or (START,):
                 plan.nodes[name].links.append(link)
                 self.leads[name] += link.targets
             for target in link.targets:
                 self.incoming[target].append(link)
+        for node in plan.nodes.values():
+            for number, link in enumerate(link for link in node.links if link.kind != "edge"):
+                link.mark = f"route{number}"
         self.serves = {name: list(targets) for name, targets in self.leads.items()}  # in any way
         for node in plan.nodes.values():
             for name in _reads(node):
@@ -253,7 +257,8 @@ def _check_dead_ends(shape: Shape, report: Report, excused: set[str]) -> None:
                 else "input= or set_output"
             )
             message = f"{name!r} gives {node.output}, but nothing leads from it to END"
-            hint = f"use its output, as with {way}, or annotate it -> None"
+            other = "-> Command[Literal[...]] or -> None" if plan.schema else "-> None"
+            hint = f"use its output, as with {way}, or annotate it {other}"
             report.add(name, node.location, "DEAD_END", message, hint)
     if not shape.incoming[END] and not explained:
         hint = "call add_edge(..., END)" if plan.kind != "Workflow" else "call set_output(...)"

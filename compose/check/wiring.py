@@ -1,10 +1,14 @@
 """Types along every edge, `input=`, branch and handler. Fills in the plan's feeds."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
-from ..errors import Diagnostic
+from ..errors import Diagnostic, suggest
+from ..plan.guards import no_text
 from ..plan.model import Each, Feed, Intake, Link, Node
+from ..plan.schema import Schema
 from ..plan.sources import END, START, STATE, Adapted, Ref, Source, show_name
 from ..types import (
     ANY,
@@ -12,7 +16,9 @@ from ..types import (
     Bindings,
     Field,
     Type,
+    checker,
     fields,
+    fits,
     has_variables,
     is_keyed,
     labels,
@@ -22,7 +28,7 @@ from ..types import (
 )
 from .connect import Connector
 from .hints import uncovered
-from .report import Report
+from .report import Fault, Report
 from .routes import Routes
 from .stages import check_call_state, check_state, item_faults, through_stages
 from .switches import Switches
@@ -150,6 +156,8 @@ class Wiring:
         if isinstance(node.body, Each) and not node.pre:
             for feed in [*node.inputs, *([node.sent] if node.sent else [])]:
                 faults = item_faults(name, node.body, feed)
+                if feed.type is ANY:
+                    feed.rewrite(Adapted(feed.source, no_text(str(feed.written), repr(name))))
                 report.add_all(name, (feed.link or node).location, faults)
         return through_stages(self.plan, node, bindings, report)
 
@@ -158,12 +166,8 @@ class Wiring:
         assert node.input
         links = self.shape.incoming[node.name]
         senders = [link for link in links if link.sends]
-        if node.reads_state:
-            hint = "name it after a field of the state, or give it a default"
-            by_state.faults = [
-                (fault, message, hint if fault == "MISSING_INPUT" else other)
-                for fault, message, other in by_state.faults
-            ]
+        if node.reads_state and self.plan.schema:
+            by_state.faults = [_of_state(f, node, self.plan.schema) for f in by_state.faults]
         if not senders and not self.anywhere:
             return
         if all(link.sends and node.name not in (link.by_label or ()) for link in links):
@@ -176,10 +180,17 @@ class Wiring:
         connector = self._connector(by_state.taker, by_state.bindings)
         connector.output_of = lambda name: sent if name == START else self._output_of(name)
         connector.giver = "a Send" if node.reads_state else None
-        node.sent = _feed_node(
-            connector, STATE if node.reads_state else node.input, node, whole=True
-        )
-        by_state.faults += connector.faults
+        connector.narrow = len(members(sent)) > 1  # the others may be meant for other targets
+        lone = _lone_field(node)
+        by_field = lone and lone in (fields(sent) or ()) and not fits(sent, node.intake.type)
+        source = STATE if node.reads_state and not by_field else node.input
+        node.sent = _feed_node(connector, source, node, whole=True)
+        if lone and sent is ANY:
+            for feed in filter(None, [node.sent, node.sent.spare]):
+                unwrap = partial(_sent_field, lone, node.intake.type, feed.source)
+                feed.rewrite(Adapted(STATE, unwrap))
+        hint = "change the value that is sent, or the node's annotation"
+        by_state.faults += [(fault, message, hint) for fault, message, _ in connector.faults]
 
     def _defer(self, node: Node, feed: Feed, connector: Connector, report: Report) -> None:
         assert feed.link and node.merged
@@ -193,7 +204,7 @@ class Wiring:
             feed.rewrite(Adapted(feed.written, merged.adapt))
 
     def _wire_question(self, link: Link, report: Report) -> None:
-        name = link.triggers[0] if link.triggers else START
+        name = link.origin
         taker = f"the router after {link.source}"
         connector = self._connector(taker)
         connector.copy = connector.copy if link.reads else None
@@ -222,6 +233,29 @@ class Wiring:
 
 
 _ANY = Intake(ANY)
+
+
+def _of_state(fault: Fault, node: Node, schema: Schema) -> Fault:
+    """A parameter that the state does not fill is likely a misspelt field."""
+    kind, message, hint = fault
+    strays = [n for n, f in node.intake.parameters.items() if f.required and n not in schema.fields]
+    if strays and (kind == "MISSING_INPUT" or node.input is STATE):
+        hint = f"{strays[0]!r} is no field of the state; {suggest(strays[0], schema.fields)}"
+    return kind, message, hint
+
+
+def _lone_field(node: Node) -> str | None:
+    """The name of a node's one required parameter, if that takes a field of the state."""
+    if not node.reads_state or node.input is STATE or node.intake.how != "whole":
+        return None
+    return next(name for name, field in node.intake.parameters.items() if field.required)
+
+
+def _sent_field(name: str, wanted: Type, whole: Source, sent: object) -> object:
+    """Such a node may be sent that field's value, or a mapping in place of the whole state."""
+    if isinstance(sent, Mapping) and name in sent and (wanted is ANY or not checker(wanted)(sent)):
+        sent = sent[name]
+    return whole.value({START: sent})
 
 
 def _are_distinct_mappings(feeds: list[Feed]) -> bool:

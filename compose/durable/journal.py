@@ -176,7 +176,8 @@ class Journal:
             if self.thread.added > self._stepped:
                 self.thread.add({"kind": "step", "next": self.next})
                 self._stepped = self.thread.added
-        if not ready or not all(map(_is_quick, ready)):
+        # Waiting for the answer of a plain router saves a commit on every lap.
+        if not ready or not all(isinstance(w, Question) and w.link.plain for w in ready):
             await self.thread.flush()
 
     def enter(self, turn: Turn, node: Node, value: Any) -> None:
@@ -202,12 +203,6 @@ def _shown(job: Job) -> Any:
     """A node's input, for whoever decides on the pause before it. A state is shown elsewhere."""
     value = None if job.node.reads_state else value_for(job)
     return dict(value) if type(value) is Arguments else value
-
-
-def _is_quick(work: object) -> bool:
-    """A plain router on a whole value. Waiting for its answer saves a commit on every lap."""
-    router = work.link.router if isinstance(work, Question) else None
-    return isinstance(work, Question) and (router is None or router.style == "plain")
 
 
 def _codec(turn: Turn) -> Codec:

@@ -20,6 +20,7 @@ from .thread import Thread
 
 class KeptState(State):
     __slots__ = ("at", "codec", "lists", "path", "schema", "thread", "where")
+    keeps = True
 
     def __init__(self, thread: Thread, turn: Turn, plan: Plan, fresh: Any) -> None:
         assert turn.run.codec

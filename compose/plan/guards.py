@@ -48,6 +48,18 @@ def _piece_of(whole: Type, depth: int = 3) -> Type:
     return union(pieces)
 
 
+def no_text(giver: str, taker: str) -> Adapter:
+    """A `str` is a sequence too, but never the one that was meant."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, str | bytes):
+            problem = f"{giver} gave {type(value).__name__} {value!r:.40}"
+            raise RunError("TYPE_MISMATCH", f"{problem}, but {taker} takes a list of items")
+        return value
+
+    return check
+
+
 def maker(wanted: Type, taker: str) -> Adapter | None:
     """A function that builds `wanted` from fields, or None if a dict of them already is one."""
     cls = class_of(wanted)

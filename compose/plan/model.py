@@ -16,7 +16,7 @@ from ..errors import Path
 from ..events import Hook
 from ..types import ANY, Field, Type
 from .schema import Schema
-from .sources import END, START, Adapter, Outputs, Ref, Source
+from .sources import END, START, STATE, Adapter, Outputs, Ref, Source
 
 Kind = Literal["Graph", "Chain", "Workflow", "StateGraph"]
 
@@ -57,6 +57,10 @@ class Call:
     positional: tuple[str, ...] = ()
     states: tuple[Type, ...] = ()  # what its annotations say that the state is
     direct: bool = False  # `fn(value)` is all it takes
+
+    @property
+    def streams(self) -> bool:
+        return self.takes_chunks or self.gives_chunks
 
 
 @dataclass(slots=True, eq=False)
@@ -110,7 +114,7 @@ class Feed:
     def rewrite(self, source: Source) -> None:
         self.source = source
         # A link fires only once its node has given something, so that needs no look.
-        sure = self.link is not None and type(source) is Ref
+        sure = source is STATE or (self.link is not None and type(source) is Ref)
         self.get = itemgetter(source.nodes[0]) if sure else source.value
         if not self.carries:
             self.get = _nothing
@@ -141,8 +145,11 @@ class Link:
     index: int = 0
     # Decided:
     triggers: tuple[str, ...] = ()  # the nodes that it waits for in Pregel mode
+    origin: str = START  # the first of those, or else START
     feeds: dict[str, Feed] = field(default_factory=dict)  # by target
     question: Feed | None = None  # what the router or switch looks at
+    plain: bool = False  # it can be answered without awaiting
+    mark: str = ""  # tells its router's turns from those of its node
     followers: tuple[Node | Link, ...] = ()
 
 
@@ -164,6 +171,8 @@ class Node:
     interrupt_after: bool = False
     into: str | None = None
     writes: tuple[str, ...] | None = None
+    gives_result: bool = False  # only END takes its output, which need be no change to the state
+    copy: Adapter | None = None  # of its input, for each attempt
     reads_state: bool = False  # its `input` was made from its parameters
     hands_back: Schema | None = None  # a nested StateGraph gives changes to this state
     shared_fields: Intake | None = None  # and takes these from it
@@ -189,6 +198,7 @@ class Node:
     followers: tuple[Node | Link, ...] = ()  # what waits for it in DAG mode
     readers: float = 0  # how often its stream may be opened
     is_read: bool = False  # by an `input`
+    label: str = ""  # its name, as a message gives it
     plain: Call | None = None  # its one call, if that is a coroutine and it has no options
 
     @property

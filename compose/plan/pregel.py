@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import RunError, listing
 from .model import DEFAULT_MAX_STEPS, Link, Plan
 from .scheduler import Arrival, Hold, Job, Question, Ready, Scheduler, Targets
-from .sources import END, START, Outputs, show_name
+from .sources import END, START, show_name
 
 
 class Pregel(Scheduler):
@@ -38,7 +38,8 @@ class Pregel(Scheduler):
         self.latest[START] = value
         for link in self.plan.start.links:
             self.fire(link, {START: value})
-        return self.ask() if self.questions else self.advance()
+        self.open = len(self.questions)
+        return self.questions or self.advance()
 
     def finished(self, job: Job, output: Any) -> Ready:
         job.output = output
@@ -46,11 +47,10 @@ class Pregel(Scheduler):
         if self.open:
             return ()
         self.settle()
-        holds = (
-            [Hold(job) for job in self.jobs if job.node.interrupt_after] if self.plan.holds else ()
-        )
-        self.open = len(holds)
-        return holds or self.deliver()
+        if self.plan.holds and (held := [job for job in self.jobs if job.node.interrupt_after]):
+            self.open = len(held)
+            return [Hold(job) for job in held]
+        return self.deliver()
 
     def settle(self) -> None:
         """The step's outputs are all there, and nothing has followed from them yet."""
@@ -86,19 +86,16 @@ class Pregel(Scheduler):
         for link in filling or ():
             if len(self.held[link]) == len(link.triggers):
                 self.fire(link, {START: self.latest[START], **self.held.pop(link)})
-        return self.ask() if self.questions else self.advance()
+        self.open = len(self.questions)
+        return self.questions or self.advance()
 
-    def fire(self, link: Link, outputs: Outputs) -> None:
+    def fire(self, link: Link, outputs: dict[str, Any]) -> None:
         if link.kind == "edge":
             target = link.targets[0]
             self.inbox.setdefault(target, []).append((link.feeds[target], outputs))
         else:
             visit = self.fired[link] = self.fired.get(link, 0) + 1
             self.questions.append(Question(link, outputs, visit))
-
-    def ask(self) -> Ready:
-        self.open = len(self.questions)
-        return self.questions
 
     def follow(self, question: Question) -> None:
         for target in question.targets:
@@ -116,14 +113,16 @@ class Pregel(Scheduler):
             visit = visits[name] = visits.get(name, 0) + 1
             # `latest` changes only once every job of the step has taken its input, but a
             # streaming one reports before it does.
-            read = {n: latest[n] for n in node.input.nodes if n in latest} if node.input else latest
+            read = latest
+            if node.input and not node.reads_state:
+                read = {n: latest[n] for n in node.input.nodes if n in latest}
             jobs.append(Job(node, arrivals, read, visit))
+        if len(jobs) > 1:
+            jobs.sort(key=_position)
         return jobs
 
     def advance(self) -> Ready:
         jobs = self.collect()
-        if len(jobs) > 1:
-            jobs.sort(key=_position)
         self.jobs = jobs[:-1] if jobs and jobs[-1].node.name == END else jobs
         self.open = len(self.jobs)
         if self.open:

@@ -1,11 +1,13 @@
 """The state of a `StateGraph`: its fields, and how changes apply to them."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..control import Command, Overwrite
 from ..errors import RunError, listing, note, suggest
@@ -22,8 +24,12 @@ from ..types import (
     signature,
 )
 
+if TYPE_CHECKING:
+    from .model import Node
+
 Values = dict[str, Any]
 Change = tuple[str, Any]
+Writer = tuple[str, Iterable[Change]]  # with its name in a message
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +92,28 @@ class Schema:
             problem = f"the state {self.type} needs {listing(missing)}"
             raise RunError("MISSING_INPUT", f"{problem}: put it in the input, or give it a default")
         state = self.build(values)
-        values.update(self.values_of(state))  # its defaults, and what its validators changed
+        # Its defaults are kept, but not what its validators made: they see the values again.
+        values.update({name: getattr(state, name) for name in self.defaults if name not in values})
         return state
+
+    def changes_in(self, output: Any, node: Node) -> Iterable[Change]:
+        """The changes that a node's output stands for."""
+        if node.into:
+            return ((node.into, output),)
+        if type(output) is Command:
+            output = output.update
+        if type(output) is dict and not node.gives_result:
+            return output.items()
+        if isinstance(output, Mapping):
+            is_result = node.gives_result and not output.keys() <= self.fields.keys()
+            return () if is_result else output.items()
+        if type(output) is Changes:
+            return output.items
+        if output is None or node.gives_result:
+            return ()
+        problem = f"{node.name!r} gave {type(output).__name__} {output!r:.40}, which is no mapping"
+        hint = "to store it in a field, add the node with into="
+        raise RunError("TYPE_MISMATCH", f"{problem} of changes; {hint}")
 
     def check(self, changes: Iterable[Change], who: str, writes: Collection[str] | None) -> None:
         for key, value in changes:
@@ -104,30 +130,30 @@ class Schema:
                 problem = f"{who} gave {given} for the field {key!r}, which takes {wanted}"
                 raise RunError("TYPE_MISMATCH", problem)
 
-    def fold(self, values: Values, writers: Iterable[tuple[str, Iterable[Change]]]) -> Values:
+    def fold(self, values: Values, writers: Iterable[Writer]) -> Values:
         """The values after one step's changes. Those before it are left as they were."""
         values = values.copy()
-        written: dict[str, tuple[int, str]] = {}
-        for index, (who, changes) in enumerate(writers):
-            for key, value in changes:
+        setters: dict[str, Writer] = {}
+        grown: tuple[str, ...] = ()
+        for writer in writers:
+            for key, value in writer[1]:
                 reducer = self.fields[key].reducer
-                if reducer and type(value) is not Overwrite:
-                    if key in values:
-                        value = _reduce(reducer, key, values[key], value, who)
-                    values[key] = value
-                    continue
-                if written.setdefault(key, (index, who))[0] != index:
-                    raise _two_writers(key, written[key][1], who)
-                values[key] = value.value if type(value) is Overwrite else value
-        return {key: _settled(value) for key, value in values.items()}
+                if not reducer or type(value) is Overwrite:
+                    if setters.setdefault(key, writer) is not writer:
+                        raise _two_writers(key, setters[key][0], writer[0])
+                    value = value.value if type(value) is Overwrite else value
+                elif key in values:
+                    value = _reduce(reducer, key, values[key], value, writer[0])
+                    grown += (key,) if key not in grown else ()
+                values[key] = value
+        for key in grown:
+            if type(values[key]) is _Growing:
+                values[key] = list(values[key])
+        return values
 
 
 class _Growing(list[Any]):
     """A list that only this step holds, so that adding to it needs no copy."""
-
-
-def _settled(value: Any) -> Any:
-    return list(value) if type(value) is _Growing else value
 
 
 def _reduce(reducer: Callable[[Any, Any], Any], key: str, old: Any, new: Any, who: str) -> Any:
@@ -156,17 +182,3 @@ def _empties(t: Type) -> Iterable[Any]:
     if cls in (str, bytes, int, float, bool):
         return [cls()]
     return [[], {}, set(), (), frozenset()] if cls else [[], {}, set(), (), None]
-
-
-def changes_in(output: Any, who: str, into: str | None) -> Iterable[Change]:
-    """The changes that a node's output stands for."""
-    if into:
-        return ((into, output),)
-    if type(output) is Command:
-        output = output.update
-    if type(output) is dict or isinstance(output, Mapping):
-        return output.items()
-    if output is None or type(output) is Changes:
-        return output.items if output else ()
-    problem = f"{who} gave {type(output).__name__} {output!r:.40}, which is no mapping of changes"
-    raise RunError("TYPE_MISMATCH", f"{problem}; to store it in a field, add the node with into=")

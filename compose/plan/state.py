@@ -12,14 +12,15 @@ from ..errors import RunError
 from .model import Feed, Link, Node, Plan
 from .pregel import Pregel
 from .scheduler import Gather, Job, Question, Ready, Work
-from .schema import Change, Changes, Schema, Values, changes_in
-from .sources import END, START, STATE, Outputs
+from .schema import Change, Changes, Schema, Values, Writer
+from .sources import END, START, STATE
 
 
 class Holder(Protocol):
     """Where the run's nodes see the state, and where a checkpoint gets it and gives it back."""
 
     value: Any
+    keeps: bool  # it wants to hear of each fold
     folds: int  # how many rounds of changes `value` already has in it
 
     def folded(self, folds: int, values: Values) -> None: ...
@@ -27,24 +28,18 @@ class Holder(Protocol):
 
 class StateScheduler(Pregel):
     __slots__ = (
-        "early",
-        "folds",
-        "history",
-        "holder",
-        "reached",
-        "schema",
-        "sends",
-        "shared",
-        "values",
-    )
+        "early", "folds", "gives_state", "history", "holder", "reached", "schema", "sends",
+        "shared", "values",
+    )  # fmt: skip
 
     def __init__(self, plan: Plan, schema: Schema, node: Node, holder: Holder) -> None:
         super().__init__(plan, node.max_steps)
         self.schema = schema
         self.holder = holder
         self.shared = node.hands_back  # the parent's state, if it wants changes and not a value
+        self.gives_state = bool(plan.end.input or self.shared)
         self.history: list[Change] = []
-        self.folds = 0
+        self.folds = 1  # the input, and each step
         self.sends: list[Job] = []
         self.early: set[Link] = set()  # edges by which END already has a stream of this step
         self.reached = False
@@ -64,16 +59,12 @@ class StateScheduler(Pregel):
         self.apply([] if self.holder.folds else [("the input", changes)])
         return super().start(self.holder.value)
 
-    def apply(self, writers: list[tuple[str, Any]]) -> None:
-        self.folds += 1
-        is_new = self.folds > self.holder.folds
-        if writers or is_new or self.folds == 1:
-            values = self.schema.fold(self.values, writers)
-            view = self.schema.view(values)
-            if writers or is_new:
-                self.holder.folded(max(self.folds, self.holder.folds), values)
-            self.latest[START] = self.holder.value = view
-            self.values = values
+    def apply(self, writers: list[Writer]) -> None:
+        holder, values = self.holder, self.schema.fold(self.values, writers)
+        self.latest[START] = holder.value = self.schema.view(values)
+        self.values = values
+        if holder.keeps and writers:
+            holder.folded(max(self.folds, holder.folds), values)
 
     def streaming(self, job: Job, stream: Any) -> Ready:
         """END may have the chunks at once. The state must wait for the whole."""
@@ -86,26 +77,34 @@ class StateScheduler(Pregel):
         return ready
 
     def settle(self) -> None:
-        catching_up, writers = self.folds < self.holder.folds, []
+        self.folds += 1
+        # In a resumed run the state is ahead of the steps, until they catch up with it.
+        is_behind, writers = self.folds <= self.holder.folds, []
         for job in self.jobs:
-            who = repr(job.node.name)
-            changes = changes_in(job.output, who, job.node.into)
+            changes = self.schema.changes_in(job.output, job.node)
             if self.shared:
                 self.history += changes
-            if not (catching_up and job.replayed):  # else the restored state has them already
-                writers.append((who, changes))
-        self.apply(writers)
+            if not (is_behind and job.replayed):
+                writers.append((job.node.label, changes))
+        if writers:
+            self.apply(writers)
 
-    def fire(self, link: Link, outputs: Outputs) -> None:
-        if link.kind == "edge":
-            if link not in self.early:
-                super().fire(link, outputs)
-        elif link.kind == "branch":
+    def fire(self, link: Link, outputs: dict[str, Any]) -> None:
+        if link.kind == "branch":
             # A router sees only the state, so many turns of its node in one step ask it once.
-            if all(asked.link is not link for asked in self.questions):
-                super().fire(link, {**outputs, START: self.latest[START]})
-        elif link.kind == "switch" or type(outputs[link.triggers[0]]) is Command:
-            super().fire(link, outputs)
+            if self.questions and any(asked.link is link for asked in self.questions):
+                return
+            outputs[START] = self.latest[START]
+        elif link.kind == "goto":
+            command = outputs[link.origin]
+            if type(command) is not Command:
+                return
+            if type(name := command.goto) is str and name in link.feeds:  # nothing to ask
+                self.inbox.setdefault(name, []).append((link.feeds[name], outputs))
+                return
+        elif link in self.early:
+            return
+        Pregel.fire(self, link, outputs)
 
     def follow(self, question: Question) -> None:
         for target in question.targets:
@@ -121,18 +120,19 @@ class StateScheduler(Pregel):
                 self.inbox.setdefault(target, [])
 
     def collect(self) -> list[Job]:
-        self.early.clear()
-        gives_state = self.plan.end.input is not None or self.shared
+        if self.early:
+            self.early.clear()
         if END in self.inbox:
             self.reached = True
-            if gives_state or not self.inbox[END]:
+            if self.gives_state or not self.inbox[END]:
                 del self.inbox[END]
-        jobs = super().collect()
-        for job in self.sends:
-            job.visit = self.visits[job.node.name] = self.visits.get(job.node.name, 0) + 1
-        jobs += self.sends
-        self.sends = []
-        if not jobs and gives_state and (self.reached or not self.held):
+        jobs = Pregel.collect(self)
+        if self.sends:
+            for job in self.sends:
+                job.visit = self.visits[job.node.name] = self.visits.get(job.node.name, 0) + 1
+            before_end = len(jobs) - (bool(jobs) and jobs[-1].node.name == END)
+            jobs[before_end:before_end], self.sends = self.sends, []
+        if not jobs and self.gives_state and (self.reached or not self.held):
             job = Job(self.plan.end, [], {START: self.result()}, 1)
             job.reading = Feed(STATE, STATE, self.schema.type)
             return [job]

@@ -10,9 +10,10 @@ import anyio
 from ..control import Retry
 from ..errors import show_path
 from ..events import NodeFailed
-from ..plan.model import Node
+from ..plan.model import Arguments, Node
+from .clock import Clock
 from .context import Turn
-from .pipe import Clock, Pipe, Stream
+from .pipe import Pipe, Stream
 
 MAX_DELAY = 60
 
@@ -36,7 +37,7 @@ async def attempts(
         for number in range(1, 0 if gave_up and node.fallback else retry.attempts + 1):
             try:
                 attempt = turn.again(number, failed)
-                return await _timed(attempt, node.timeout, body, kept or value, out)
+                return await _timed(attempt, node.timeout, body, kept or _fresh(node, value), out)
             except Exception as error:
                 last = number == retry.attempts or not isinstance(error, retry.on)
                 if (out and out.written) or (last and not node.fallback):
@@ -67,6 +68,15 @@ async def _fall_back(turn: Turn, fallback: Fallback, number: int, failed: int) -
         attempt.over = True
 
 
+def _fresh(node: Node, value: Any) -> Any:
+    """Under `copy=`, what one attempt does to its input is not there for the next."""
+    if not (node.copy and node.retry) or type(value) is Stream:
+        return value
+    if type(value) is Arguments:
+        return Arguments({name: node.copy(field) for name, field in value.items()})
+    return node.copy(value)
+
+
 def _delay(retry: Retry, number: int) -> float:
     from random import SystemRandom  # not the shared generator, which users may have seeded
 
@@ -79,8 +89,11 @@ async def _timed(turn: Turn, limit: float | None, body: Body, value: Any, out: P
         if limit is None:
             return await body(turn, value, out)
         with anyio.move_on_after(limit) as scope:
+            clock = Clock(scope)
             if out:
-                out.clock = Clock(scope)
+                out.clock = clock
+            if turn.run.pace:
+                turn.run = replace(turn.run, clocks=(*turn.run.clocks, clock))
             return await body(turn, value, out)
         turn.abandoned = True
         raise TimeoutError(f"{show_path(turn.path)} took longer than its timeout of {limit:g} s")

@@ -1,8 +1,10 @@
 """Calling one user's function, whatever it takes and gives."""
 
-from collections.abc import AsyncIterable, Awaitable, Iterable
+import types
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Generator, Iterable
+from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 
@@ -15,7 +17,31 @@ from .group import is_only
 from .pipe import Pipe, Stream, gathered
 from .workers import in_thread, pump_in_thread
 
+T = TypeVar("T")
+
 CLOSING_SECONDS = 5
+
+
+@types.coroutine
+def isolated(turn: Turn, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Await `work` with its own copy of the context variables, as if it had a task to itself.
+
+    One task runs many nodes, and what one of them sets must not reach the next.
+    """
+    run = copy_context().run
+    run(CURRENT.set, turn)
+    step: Callable[[Any], Any] = work.send
+    signal = None
+    while True:
+        try:
+            signal = run(step, signal)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        try:
+            step, signal = work.send, (yield signal)
+        except BaseException as error:
+            step, signal = work.throw, error
 
 
 def begin(turn: Turn, call: Call, value: Any) -> Any:
@@ -37,14 +63,13 @@ async def run_call(turn: Turn, call: Call, value: Any, out: Pipe | None, inline:
     """Box or join the input as `call` needs it, and its result as the caller does."""
     if call.takes_chunks:
         with (value if type(value) is Stream else Stream.of(value)).open() as reader:
-            return await _run(turn, call, reader, out, inline)
+            return await isolated(turn, _run(turn, call, reader, out, inline))
     if type(value) is Stream:
         value = await value.whole()
-    return await _run(turn, call, value, out, inline)
+    return await isolated(turn, _run(turn, call, value, out, inline))
 
 
 async def _run(turn: Turn, call: Call, value: Any, out: Pipe | None, inline: bool) -> Any:
-    CURRENT.set(turn)
     if call.gives_chunks:
         produce = partial(_produce, turn, call, value, inline)
         return await (

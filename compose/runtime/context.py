@@ -16,6 +16,7 @@ from ..events import Emitted, Event, Hook
 from ..plan.model import Feed, Plan
 from ..plan.sources import Outputs
 from ..types import parse
+from .clock import Clock, stopped
 from .loops import Loop
 from .pipe import Pipe
 
@@ -37,7 +38,8 @@ class Run:
     hooks: tuple[Hook, ...] = ()
     check_values: bool = False
     eager: bool = False  # components stream, whoever reads them
-    pace: Pipe | None = None
+    pace: Pipe | None = None  # its events, whose reader may hold the run back
+    clocks: tuple[Clock, ...] = ()  # the timeouts around a turn
     thread_id: str | None = None
     nesting: int = 0  # of calls made inside nodes
     call: Turn | None = None  # the root turn of the innermost call
@@ -47,11 +49,18 @@ class Run:
     seed: str = field(default_factory=lambda: os.urandom(12).hex())
     detached: dict[Pipe, Loop] = field(default_factory=dict)  # streams opened inside nodes
 
+    async def keep_pace(self) -> None:
+        if self.pace and self.pace.is_full():
+            with stopped(self.clocks):
+                await self.pace.room()
+
 
 class State:
     """A graph's state, and the lock that keeps its handlers from overlapping."""
 
     __slots__ = ("_lock", "folds", "value")
+
+    keeps = False
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -79,11 +88,15 @@ class State:
 class Turn:
     """Only the root has neither parent nor name."""
 
-    __slots__ = (
-        "abandoned", "attempt", "calls", "mark", "name", "origin", "over", "parent", "role", "run",
-        "salt", "state", "visit",
-    )  # fmt: skip
-    origin: tuple[Feed, Outputs]  # of its body's input; set only if it has a fallback
+    # Defaults on the class, as most turns never change them, and a turn is made for every node.
+    attempt = 1
+    mark: object = 0  # tells apart the items or calls of one parent
+    salt = 0  # tells apart the attempts of a retry
+    role = ""  # "pre" or "post" in a handler
+    over = False
+    abandoned = False  # its thread may still be running
+    calls: dict[str, int] | None = None
+    origin: tuple[Feed, Outputs]  # of its body's input, for a fallback
 
     def __init__(
         self, run: Run, parent: Turn | None, name: str, visit: int, state: State | None
@@ -93,12 +106,6 @@ class Turn:
         self.name = name
         self.visit = visit
         self.state = state
-        self.attempt = 1
-        self.mark: object = 0  # tells apart the items or calls of one parent
-        self.salt = 0  # tells apart the attempts of a retry
-        self.role = ""  # "pre" or "post" in a handler
-        self.over = self.abandoned = False
-        self.calls: dict[str, int] | None = None
 
     def again(self, attempt: int, salt: int = 0) -> Turn:
         """The same visit, as a turn that can be abandoned on its own."""

@@ -1,28 +1,30 @@
 """The one async loop: run what the scheduler says is ready, and tell it what finished.
 
-A task goes on with the first job that its own made ready, and starts a task for each other one.
-A streaming job reports its stream at once, then fills it for as long as someone may read it.
+A task goes on with the first job that its own made ready, and queues the others. While the queue
+has jobs a spare task is on its way, so they all run at once if they wait, and share a few tasks if
+they do not. A streaming job reports its stream at once, then fills it while someone may read it.
 """
 
+from collections import deque
 from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
-import anyio.lowlevel
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from ..errors import RunError
 from ..plan.dag import Dag
 from ..plan.model import Node, Plan
 from ..plan.pregel import Pregel
 from ..plan.scheduler import Gather, Hold, Job, Question, Ready, Scheduler, Work
-from ..plan.sources import END, START
+from ..plan.sources import END
 from ..plan.state import StateScheduler
-from .calls import begin
-from .context import CURRENT, State, Turn
+from .calls import begin, isolated
+from .context import State, Turn
 from .group import Group, Halted, is_only
 from .inputs import give, has_chunks, origin_of, pipes_of, value_for
 from .pipe import Pipe, Producer, Stream, hand_out
-from .routing import answer
+from .routing import answer, answer_now
 from .turn import is_wanted, take_turn
 
 TURNS_PER_YIELD = 32
@@ -32,8 +34,8 @@ class Driver(Group):
     """One run of one graph."""
 
     __slots__ = (
-        "busy", "careful", "halted", "journal", "out", "pipes", "plan", "result", "scheduler",
-        "state", "turn", "want",
+        "busy", "careful", "halted", "journal", "out", "pipes", "plan", "queue", "result",
+        "scheduler", "spares", "state", "turn", "want",
     )  # fmt: skip
 
     def __init__(self, turn: Turn, node: Node, plan: Plan, want: bool, out: Pipe | None) -> None:
@@ -48,6 +50,8 @@ class Driver(Group):
             self.state = journal.state_of(turn, plan, self.state)
         self.scheduler = _scheduler(plan, node, self.state)
         self.busy = 0  # jobs under way, not counting those that only fill their streams
+        self.queue = deque[Work]()
+        self.spares = 0  # tasks that are yet to start
         self.pipes: set[Pipe] = set()
         self.careful = bool(turn.run.hooks or turn.run.check_values or journal)  # or streams
         self.halted: BaseException | None = None
@@ -77,8 +81,13 @@ class Driver(Group):
 
     def launch(self, ready: Ready) -> None:
         self.busy += len(ready)
-        for job in ready:
-            self.tasks.start_soon(self.work, job, name="edgewise")
+        self.queue += ready
+        self.add_spares()
+
+    def add_spares(self) -> None:
+        for _ in range(min(2, len(self.queue) - self.spares)):  # two, so that they multiply
+            self.spares += 1
+            self.tasks.start_soon(self.work, name="edgewise")
 
     def rest(self) -> None:
         self.busy -= 1
@@ -86,41 +95,55 @@ class Driver(Group):
             for pipe in self.pipes:
                 pipe.hurry() if self.halted and not self.error else pipe.close()  # a pause drains
 
-    async def work(self, job: Work) -> None:
+    async def work(self) -> None:
+        """Take jobs from the queue until it is empty."""
+        self.spares -= 1
+        turns = 0
+        while self.queue:
+            job = self.queue.popleft()
+            try:
+                if not turns:
+                    self.add_spares()
+                    await checkpoint_if_cancelled()
+                turns = await self.follow(job, turns)
+            except BaseException as error:
+                self.let_cancel_through(error)
+                self.stop(error)
+            self.rest()
+
+    async def follow(self, job: Work, turns: int) -> int:
         """Run `job`, then the first one that it makes ready, and so on."""
-        parent, scheduler, turns = self.turn, self.scheduler, 0
-        try:
-            while self.error is None or self.carries_chunks(job):
-                if isinstance(job, Job) and (call := job.node.plain) and not self.careful:
-                    # `run` would do the same; this is the commonest turn, without its layers.
-                    turn = Turn(parent.run, parent, job.node.name, job.visit, self.state)
-                    CURRENT.set(turn)
-                    try:
-                        output = await begin(turn, call, value_for(job))
-                        if job.node.accept:
-                            job.node.accept(output)
-                    except Exception as error:
-                        turn.blame(error)
-                        raise
-                    finally:
-                        turn.over = True
-                    ready = scheduler.finished(job, output)
-                else:
-                    ready = await self.perform(job)
-                    if self.journal:
-                        await self.journal.stepped(parent, ready)
-                if not ready:
-                    break
-                job = ready[0]
-                if len(ready) > 1:
-                    self.launch(ready[1:])
-                turns += 1
-                if turns % TURNS_PER_YIELD == 0:
-                    await anyio.lowlevel.checkpoint()
-        except BaseException as error:
-            self.let_cancel_through(error)
-            self.stop(error, job)
-        self.rest()
+        parent, scheduler = self.turn, self.scheduler
+        while self.error is None or self.carries_chunks(job):
+            if self.careful:
+                ready = await self.committed(await self.perform(job))
+            # The next two do what `perform` would, without its layers, for the commonest work.
+            elif type(job) is Job and (call := job.node.plain):
+                turn = Turn(parent.run, parent, job.node.name, job.visit, self.state)
+                try:
+                    value = job.reading.get(job.outputs) if job.reading else value_for(job)
+                    output = await isolated(turn, begin(turn, call, value))
+                    if job.node.accept:
+                        job.node.accept(output)
+                except Exception as error:
+                    turn.blame(error)
+                    raise
+                finally:
+                    turn.over = True
+                ready = scheduler.finished(job, output)
+            elif type(job) is Question and job.link.plain:
+                ready = scheduler.answered(job, answer_now(parent, self.state, job))
+            else:
+                ready = await self.perform(job)
+            if len(ready) > 1:
+                self.launch(ready[1:])
+            turns += 1
+            if turns % TURNS_PER_YIELD == 0:
+                await checkpoint()
+            if not ready:
+                break
+            job = ready[0]
+        return turns
 
     def perform(self, work: Work) -> Awaitable[Ready]:
         if isinstance(work, Job):
@@ -142,20 +165,14 @@ class Driver(Group):
         node = job.node
         return node.name == END or (node.name in self.plan.wanted[True] and node.takes_chunks(True))
 
-    def stop(self, error: BaseException, job: Work) -> None:
+    def stop(self, error: BaseException) -> None:
         if not is_only(error, Halted):
             self.fail(error)
         elif self.error is None:
             self.halted = self.halted or error
-        elif isinstance(job, Job) and job.node.name == END:
-            self.fail(error)  # the chunks made before the failure have all been passed on
 
     async def ask(self, question: Question) -> Ready:
-        name = question.link.triggers[0] if question.link.triggers else START
-        turn = Turn(self.turn.run, self.turn, name, question.visit, self.state)
-        choices = (link for link in self.plan.nodes[name].links if link.kind != "edge")
-        turn.mark = f"route{list(choices).index(question.link)}" if self.journal else "route"
-        return self.scheduler.answered(question, await answer(turn, question))
+        return self.scheduler.answered(question, await answer(self.turn, self.state, question))
 
     async def hold(self, hold: Hold) -> Ready:
         assert self.journal
@@ -199,7 +216,7 @@ class Driver(Group):
             self.let_cancel_through(error)
             if is_only(error, Halted):
                 if not pipe.closed:
-                    self.stop(error, job)
+                    self.stop(error)
             elif self.out and pipe.written and job.node.name in self.plan.wanted[True]:
                 self.out.hurry()
                 self.fail(error, gently=True)
@@ -219,7 +236,11 @@ class Driver(Group):
             pipe.holders += 1  # if the run pauses, they are drained, and not cut short
         feed, outputs = await origin_of(job)
         out = self.out
-        self.result.append(await give(feed, outputs, bool(out), partial(hand_out, out), out))
+        try:
+            self.result.append(await give(feed, outputs, bool(out), partial(hand_out, out), out))
+        finally:
+            if self.error:  # the chunks made before the failure have all been passed on
+                self.fail(self.error)
         return ()
 
     async def gather(self, gather: Gather) -> Ready:

@@ -120,7 +120,6 @@ class Entry:
         node, turn = self.node, self.turn
         assert node.reading
         want = is_wanted(turn, node, out is not None)
-        outer = CURRENT.get()
         try:
             consume = partial(take_once if turn.parent else take_turn, turn, node, want, out)
             is_stream = type(value) is Stream
@@ -136,7 +135,6 @@ class Entry:
             turn.blame(error)
             raise
         finally:
-            CURRENT.set(outer)
             if turn.run.detached and not turn.parent:
                 await close_detached(turn.run)
 

@@ -25,10 +25,8 @@ from .pipe import Consumer, Pipe, Stream, join, piped
 
 def value_for(job: Job) -> Any:
     """A job's input, when no stream is about."""
-    if job.reading:
-        return job.reading.get(job.outputs)
-    feed, outputs = job.arrivals[0]
-    if len(job.arrivals) > 1 and feed.carries:
+    feed, outputs = (job.reading, job.outputs) if job.reading else job.arrivals[0]
+    if len(job.arrivals) > 1 and feed.link and feed.carries:
         feed, outputs = _merge(job.node, job.arrivals)
     return feed.get(outputs)
 

@@ -19,34 +19,13 @@ import anyio.lowlevel
 from ..errors import RunError
 from ..plan.sources import Adapter
 from ..types import ANY, ConcatError, Type, concat, empty
+from .clock import Clock, stopped
 from .group import Group, Halted
 
 WINDOW = 32
 Cell = list[Any]
 Producer = Callable[["Pipe"], Awaitable[object]]
 Consumer = Callable[[Any], Awaitable[Any]]
-
-
-class Clock:
-    """A node's timeout, which stands still while the node waits for its readers."""
-
-    __slots__ = ("left", "scope", "waits")
-
-    def __init__(self, scope: anyio.CancelScope) -> None:
-        self.scope = scope
-        self.waits = 0
-        self.left = 0.0
-
-    def pause(self) -> None:
-        self.waits += 1
-        if self.waits == 1:
-            self.left = self.scope.deadline - anyio.current_time()
-            self.scope.deadline = inf
-
-    def resume(self) -> None:
-        self.waits -= 1
-        if not self.waits:
-            self.scope.deadline = anyio.current_time() + self.left
 
 
 class Pipe:
@@ -76,7 +55,7 @@ class Pipe:
         self.change: Adapter | None = None  # on its way there
         self.clock: Clock | None = None
         self.tap: Callable[[Any], None] | None = None
-        self.pace: Pipe | None = None  # the run's events, which may hold the producer back
+        self.pace: Callable[[], Awaitable[None]] | None = None  # waits for the run's listener
 
     def put(self, chunk: Any) -> bool:
         """Write a chunk. True if the producer should now await `room()`."""
@@ -110,28 +89,21 @@ class Pipe:
 
     async def room(self) -> None:
         """Wait until a reader has caught up. Always lets other tasks run."""
-        if self.pace and self.pace.is_full():
-            await self._wait_for(self.pace)
+        if self.pace:
+            with stopped([self.clock]):
+                await self.pace()
         if not self.is_full():
             await anyio.lowlevel.checkpoint()
         while self.is_full():
-            await self._wait_for(self)
-
-    async def _wait_for(self, full: Pipe) -> None:
-        event = anyio.Event()
-        watched = list(full._onward())
-        clocks = [pipe.clock for pipe in self._onward() if pipe.clock]
-        for pipe in watched:
-            pipe.writers.append(event)
-        for clock in clocks:
-            clock.pause()
-        try:
-            await event.wait()
-        finally:
-            for pipe in watched:
-                pipe.writers.remove(event)
-            for clock in clocks:
-                clock.resume()
+            event, chain = anyio.Event(), list(self._onward())
+            for pipe in chain:
+                pipe.writers.append(event)
+            try:
+                with stopped(pipe.clock for pipe in chain):
+                    await event.wait()
+            finally:
+                for pipe in chain:
+                    pipe.writers.remove(event)
 
     def _onward(self) -> Iterator[Pipe]:
         pipe: Pipe | None = self

@@ -1,6 +1,7 @@
 """Asking a branch or a switch which of its targets run."""
 
 from collections.abc import Hashable, Mapping
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -9,13 +10,15 @@ from ..errors import RunError, listing
 from ..plan.model import Link
 from ..plan.scheduler import Question, Targets
 from ..plan.sources import END
-from .calls import run_call
-from .context import Turn
+from .calls import begin, run_call
+from .context import CURRENT, State, Turn
 from .inputs import give
 
 
-async def answer(turn: Turn, question: Question) -> Targets:
-    link, journal = question.link, turn.run.journal
+async def answer(parent: Turn, state: State | None, question: Question) -> Targets:
+    link, journal = question.link, parent.run.journal
+    turn = Turn(parent.run, parent, link.origin, question.visit, state)
+    turn.mark = link.mark
 
     async def ask() -> Targets:
         assert link.question
@@ -39,15 +42,41 @@ async def answer(turn: Turn, question: Question) -> Targets:
         turn.over = True
 
 
+def answer_now(parent: Turn, state: State | None, question: Question) -> Targets:
+    """For a `link.plain`, when no stream, listener or checkpoint is about."""
+    link, router = question.link, question.link.router
+    turn = Turn(parent.run, parent, link.origin, question.visit, state)
+    turn.mark = link.mark
+    assert link.question
+    try:
+        given = link.question.get(question.outputs)
+        if router:
+            run = copy_context().run
+            run(CURRENT.set, turn)
+            given = run(begin, turn, router, given)
+            if type(given) is str and (target := link.arms.get(given)) in link.feeds:
+                return (target,)
+        return _targets(link, given)
+    except Exception as error:
+        turn.blame(error, "the router after")
+        raise
+    finally:
+        turn.over = True
+
+
 async def _route(turn: Turn, link: Link, value: Any) -> Targets:
-    if link.kind == "switch":
-        targets: list[Any] = [_by_class(link, value)]
-    elif link.router:
-        targets = _chosen(link, await run_call(turn, link.router, value, None, True))
-    else:
-        targets = [] if value.goto is None else _chosen(link, value.goto)
-    # A Workflow's branch to END is wired to nothing.
-    return [t for t in targets if t != END or END in link.feeds or link.anywhere]
+    given = await run_call(turn, link.router, value, None, True) if link.router else value
+    return _targets(link, given)
+
+
+def _targets(link: Link, given: Any) -> Targets:
+    """From a router's result, a `Command`, or the value of a switch."""
+    if link.kind == "goto" and (given := given.goto) is None:
+        return ()
+    targets = [_by_class(link, given)] if link.kind == "switch" else _chosen(link, given)
+    if END in link.feeds or link.anywhere:
+        return targets
+    return [target for target in targets if target != END]  # in a Workflow, END picks no node
 
 
 def _chosen(link: Link, given: Any) -> list[Any]:

@@ -55,7 +55,7 @@ async def take_once(turn: Turn, node: Node, want: bool, out: Pipe | None, value:
 
 
 async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
-    path, pace, chunks = turn.path, turn.run.pace, []
+    path, run, chunks = turn.path, turn.run, []
 
     def report(chunk: Any) -> None:
         chunks.append(chunk)
@@ -65,10 +65,10 @@ async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | N
         output = summary(chunks, node.output) if out else result
         turn.tell(NodeFinished(path, output, turn.state_value, perf_counter() - began))
 
-    if pace and pace.is_full():
-        await pace.room()
+    if run.pace:
+        await run.keep_pace()
     if out:
-        out.tap, out.pace = report, pace
+        out.tap, out.pace = report, run.keep_pace if run.pace else None
     shown = None if type(value) is Stream else dict(value) if type(value) is Arguments else value
     turn.tell(NodeStarted(path, shown, turn.state_value))
     began = perf_counter()
@@ -136,7 +136,7 @@ async def _run_handler(turn: Turn, role: str, call: Call, value: Any, out: Pipe 
     part.role = role  # its calls and questions are counted apart from the body's
     run = partial(run_call, part, call, value, inline=True)
     try:
-        if call.takes_chunks or call.gives_chunks or not turn.state:
+        if call.streams or not turn.state:
             return await run(out)
         async with turn.state.lock:
             result = await (journal.once(turn, role, run, flush=False) if journal else run(None))

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -37,7 +38,8 @@ WORKER: ContextVar[Worker | None] = ContextVar("edgewise.worker", default=None)
 async def in_thread(turn: Turn | None, fn: Callable[[], T], *, pooled: bool = True) -> T:
     """Run `fn` in a thread, which is abandoned if this task is cancelled."""
     # A thread that waits for other threads must not share their limit, or they could starve.
-    limiter = None if pooled and WORKER.get() is None else anyio.CapacityLimiter(1)
+    shared = pooled and WORKER.get() is None
+    pool = anyio.to_thread.current_default_thread_limiter() if shared else nullcontext()
     worker = Worker()
 
     def work() -> T:
@@ -45,7 +47,9 @@ async def in_thread(turn: Turn | None, fn: Callable[[], T], *, pooled: bool = Tr
         return fn()
 
     try:
-        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=limiter)
+        async with pool:  # held here, since trio would let an abandoned thread keep its place
+            own = anyio.CapacityLimiter(1)
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=own)
     except BaseException as error:
         if is_cancel(error):
             if turn:

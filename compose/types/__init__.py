@@ -39,7 +39,7 @@ from .model import (
     union,
 )
 from .narrow import overlaps, split
-from .records import builder, defaults, fields, is_keyed
+from .records import builder, defaults, fields, is_keyed, unresolved
 from .signatures import Signature, signature
 from .values import checker, explain, of_value
 
@@ -89,4 +89,5 @@ __all__ = [
     "substitute",
     "take",
     "union",
+    "unresolved",
 ]

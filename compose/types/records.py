@@ -82,6 +82,17 @@ def fields(t: Type) -> Mapping[str, Field] | None:
     return found
 
 
+def unresolved(t: Type) -> dict[str, str]:
+    """The fields of a record that count as Any for a missing name, with their annotations."""
+    t, known = underlying(t), fields(t)
+    if not known or not isinstance(t, Instance) or "fields" in t.memo:
+        return {}
+    hints = {k: hint for owner in t.cls.__mro__[::-1] for k, hint in annotations_of(owner).items()}
+    texts = {name: getattr(hints.get(name), "__forward_arg__", hints.get(name)) for name in known}
+    vague = (name for name, field in known.items() if "Any" in str(field.type))
+    return {name: str(texts[name]) for name in vague if "Any" not in str(texts[name])}
+
+
 def _required(cls: Any) -> dict[str, bool] | None:
     if is_named_tuple(cls):
         return {name: name not in cls._field_defaults for name in cls._fields}

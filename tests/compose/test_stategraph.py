@@ -395,12 +395,12 @@ class TestCommand:
         state = await final(wire("START boss", "work boss", of=kind, boss=boss))
         assert state == {"text": "hi", "count": 3, "log": ["work", "work"]}
 
-    @pytest.mark.parametrize("annotation", [None, Command, Command | dict, Command[str]], ids=str)
+    @pytest.mark.parametrize("annotation", [Command, Command | dict, Command[str]], ids=str)
     async def test_without_a_literal_it_may_go_anywhere(self, annotation):
         def boss(state):
             return Command(goto=["b", "a"])
 
-        boss.__annotations__ = {"return": annotation} if annotation else {}
+        boss.__annotations__ = {"return": annotation}
         assert await log_of(wire("START boss", "a END", "b END", boss=boss)) == ["a", "b"]
 
     async def test_the_node_s_edges_are_followed_too(self):
@@ -413,7 +413,10 @@ class TestCommand:
         assert await log_of(wire("START boss a END", boss=lambda s: Command(goto="a"))) == ["a"]
 
     async def test_a_goto_may_be_a_handle(self):
-        g = wire("START boss", "a END", boss=lambda s: Command(goto=g["a"]))
+        def boss() -> Command:
+            return Command(goto=g["a"])
+
+        g = wire("START boss", "a END", boss=boss)
         assert await log_of(g) == ["a"]
 
     async def test_a_goto_that_was_not_declared_lists_those_that_were(self):

@@ -228,7 +228,7 @@ def chains() -> list[Runnable[str, Any]]:
 def mapped() -> list[Runnable[str, Any]]:
     g = Graph[str, list[int]]()
     split = g.add_node("words", words, retry=Retry(on=(OSError, KeyError)), timeout=60)
-    sizes = assert_type(g.add_node("sizes", each(length, limit=4)), Node[Any, list[int]])
+    sizes = assert_type(g.add_node("sizes", each(length, limit=4)), Node[object, list[int]])
     g.add_edge(g.start, split)
     g.add_edge(split, sizes)
     g.add_edge(sizes, g.end)
