@@ -29,7 +29,7 @@ from .errors import (
     Interrupted,
     RunError,
 )
-from .events import Chunk, Emitted, Event, NodeFailed, NodeFinished, NodeStarted
+from .events import Chunk, Emitted, Event, NodeFailed, NodeFinished, NodeStarted, NodeStopped
 from .plan.sources import END, START
 from .runtime.context import Context
 from .runtime.tasks import task
@@ -55,6 +55,7 @@ __all__ = [
     "NodeFailed",
     "NodeFinished",
     "NodeStarted",
+    "NodeStopped",
     "Overwrite",
     "Resume",
     "Retry",

@@ -1,7 +1,7 @@
 """What a run tells its listeners."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .errors import Path
@@ -9,17 +9,26 @@ from .errors import Path
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """Something that happened at `path`, which is `()` for the root graph."""
+    """Something that happened at `path`, which is `()` for the root graph.
+
+    Runs and items share paths, so `turn` numbers the turn that it belongs to, in this process.
+    """
 
     path: Path
+    turn: int = field(default=0, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class NodeStarted(Event):
-    """A node began a turn. `input` is None if it arrives as chunks."""
+    """A node began a turn. `input` is None if it arrives as chunks.
+
+    `parent` is the turn that it runs inside, and `node` its function, component or `Runnable`.
+    """
 
     input: Any
     state: Any
+    parent: int | None = field(default=None, kw_only=True, compare=False, repr=False)
+    node: Any = field(default=None, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +42,15 @@ class NodeFinished(Event):
 
 @dataclass(frozen=True, slots=True)
 class NodeFailed(Event):
-    """One attempt of a node raised."""
+    """One attempt of a node raised. Unless that is `final`, a retry or a fallback follows."""
 
     error: BaseException
+    final: bool = field(default=True, kw_only=True, compare=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeStopped(Event):
+    """A turn ended with neither a result nor an error of its own: it was paused or cancelled."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -72,6 +72,8 @@ class Blueprint:
     state_factory: Any = None
     max_steps: Any = None
     copy: Any = None
+    concat_output: bool = False
+    into: Any = None  # the field of a StateGraph that its input is a change to
     owner: object = None
     nodes: list[NodeSpec] = field(default_factory=list)
     links: list[LinkSpec] = field(default_factory=list)

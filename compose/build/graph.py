@@ -21,7 +21,8 @@ class Graph(Typed[I, O], Generic[I, O, S]):
 
     By default it runs in steps and may have cycles, which stop after `max_steps` (100). With
     `trigger="all_predecessor"` it is a DAG: each node runs once, when all its sources are settled.
-    `copy` names a cloner for values that go to several nodes.
+    `copy` names a cloner for values that go to several nodes. With `concat_output`, `END` may
+    receive in any number of steps, and all of that is the output, as chunks in that order.
     """
 
     def __init__(
@@ -32,10 +33,16 @@ class Graph(Typed[I, O], Generic[I, O, S]):
         max_steps: int | None = None,
         state_factory: Callable[[], object] | None = None,
         copy: Callable[[Any], Any] | None = None,
+        concat_output: bool = False,
     ) -> None:
         mode = _MODES.get(trigger, "pregel")
         super().__init__(
-            name, mode=mode, max_steps=max_steps, state_factory=state_factory, copy=copy
+            name,
+            mode=mode,
+            max_steps=max_steps,
+            state_factory=state_factory,
+            copy=copy,
+            concat_output=concat_output,
         )
         if trigger not in _MODES:
             hint = 'use "any_predecessor" (Pregel) or "all_predecessor" (DAG)'

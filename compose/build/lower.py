@@ -89,7 +89,7 @@ class Lowering:
     ) -> Node:  # fmt: skip
         """Whatever `add_node` takes, as a node without options."""
         if not isinstance(thing, Builder | Compiled):
-            return Node(name, describe(thing, repr(name), scope, complain))
+            return Node(name, describe(thing, repr(name), scope, complain), given=thing)
         if thing in self.open:
             message = f"{name!r} is a graph that contains itself"
             complain("BAD_NODE", message, "repeat with a cycle, or call the Runnable in a node")
@@ -114,6 +114,7 @@ class Lowering:
             message = f"graphs may nest {MAX_DEPTH} deep, and {name!r} goes deeper"
             complain("BAD_NODE", message, "put some of the levels side by side in one graph")
             return Node(name, stand_in())
+        node.given = thing if isinstance(thing, Compiled) else None  # a builder holds its frame
         return node
 
     def _lay_out(self, b: Blueprint, report: Report, inherited: Type | None) -> Plan:

@@ -24,6 +24,10 @@ def settle_graph(plan: Plan, b: Blueprint, inherited: Type | None, complain: Com
     for option, value in ("copy", b.copy), ("state_factory", b.state_factory):
         if value is not None and not callable(value):
             complain("BAD_OPTION", f"{option} is {value!r:.60}", "give a function or a class")
+    plan.concat_output, plan.into = bool(b.concat_output), b.into
+    if b.concat_output and (b.mode == "dag" or b.output is None):
+        message = "concat_output needs steps, and an output that is not the state"
+        complain("BAD_OPTION", message, "use Pregel mode, and for a state write StateGraph[S, O]")
     plan.copy = b.copy if callable(b.copy) else None
     plan.state = b.state or inherited
     if callable(b.state_factory):

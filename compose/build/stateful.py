@@ -36,6 +36,12 @@ def lower_state(plan: Plan, complain: Complain) -> None:
         )
     plan.schema = schema = Schema(state, declared or {})
     plan.intake, plan.state_factory = Intake(state, "changes", schema=schema), lambda: None
+    if plan.into is not None:
+        field = schema.fields.get(plan.into) if isinstance(plan.into, str) else None
+        plan.intake = Intake(field.change if field else ANY)
+        if not field:
+            message = f"the input goes into {plan.into!r}, but the state has no such field"
+            complain("UNKNOWN_FIELD", message, suggest(plan.into, schema.fields))
     for name, text in unresolved(state).items():
         message = f"the annotation of the field {name!r} cannot be resolved: {text}"
         lost = "Annotated[" in text and not schema.fields[name].reducer  # and with it a reducer
@@ -77,8 +83,9 @@ def _read_and_write(node: Node, schema: Schema, complain: Complain) -> None:
             message = f"{node.name!r} writes {key!r}, but the state has no such field"
             complain("UNKNOWN_FIELD", message, suggest(key, schema.fields))
     for part in filter(None, [node, node.fallback]):
-        if isinstance(part.body, Plan) and part.body.schema and not (node.into or node.post):
-            part.hands_back, part.shared_fields = schema, _fields_of(part.body, part.body.schema)
+        inner = part.body if isinstance(part.body, Plan) else None
+        if inner and inner.schema and not (node.into or node.post or inner.into):
+            part.hands_back, part.shared_fields = schema, _fields_of(inner, inner.schema)
     if node.input is None:
         node.reads_state = True
         node.input = reading(node.intake, schema)

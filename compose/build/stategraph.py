@@ -21,6 +21,9 @@ class StateGraph(Wired[S | Mapping[str, Any], O], Generic[S, O]):
     A node takes the state, or fields of it as parameters, and returns a mapping of changes, None
     or a `Command`. `Annotated[list[str], operator.add]` gives a field a reducer. Edges carry only
     order. The output is the final state; `StateGraph[S, O]` gives what reaches `END` instead.
+
+    The input is a mapping of changes, or with `into` one change to that field. `concat_output` is
+    as in `Graph`.
     """
 
     def __init__(
@@ -29,11 +32,21 @@ class StateGraph(Wired[S | Mapping[str, Any], O], Generic[S, O]):
         name: str | None = None,
         max_steps: int | None = None,
         copy: Callable[[Any], Any] | None = None,
+        into: str | None = None,
+        concat_output: bool = False,
     ) -> None:
         if misplaced:
             state = getattr(misplaced[0], "__name__", "State")
             raise TypeError(f"the state goes in brackets: StateGraph[{state}]()")
-        super().__init__(name, mode="pregel", max_steps=max_steps, copy=copy, kind="StateGraph")
+        super().__init__(
+            name,
+            mode="pregel",
+            max_steps=max_steps,
+            copy=copy,
+            into=into,
+            concat_output=concat_output,
+            kind="StateGraph",
+        )
 
     @property
     def state(self) -> Node[Any, S]:

@@ -31,7 +31,11 @@ def check_streams(shape: Shape, report: Report) -> None:
             streaming = _streaming(plan, lively, have, want)
             sources = [feed.source for feed in plan.end.inputs]
             in_pieces = want and any(isinstance(s, Fields) and not s.make for s in sources)
-            if in_pieces or any(flowing(source) & streaming for source in sources):
+            if (
+                in_pieces
+                or plan.concat_output
+                or any(flowing(source) & streaming for source in sources)
+            ):
                 plan.streams.add((have, want))
     _check_concat(plan, _streaming(plan, lively, False, True), report)
     for node in nodes:

@@ -123,15 +123,16 @@ class Timing:
         laps = max((token.laps for token in tokens), default=0) + bool(lineage & bit)
         token = _Token(bit if lineage & bit else lineage | bit, laps)
         run.fired.update(feed.link for feed, _ in job.arrivals)
-        if node.name in run.last and not (node.name == END and node.input):
+        takes_many = node.name == END and (node.input or self.plan.concat_output)
+        if node.name in run.last and not takes_many:
             first, first_token = run.last[node.name]
             if first_token.laps == laps and _links(first) != _links(job):
                 run.uneven.append((first, job))
         run.last[node.name] = job, token
-        if node.name == END:
+        if node.name == END and not (takes_many and run.ends):
             run.ends.append(job)
         feeds = [feed for feed, _ in job.arrivals if feed.carries]
-        if len(feeds) > 1:
+        if len(feeds) > 1 and not takes_many:
             self.check_merge(run, node, sorted(feeds, key=_line))
         elif feeds and run.sure:
             self.report.found.update(dict.fromkeys(self.if_alone.get(feeds[0], ())))
@@ -170,7 +171,7 @@ class Timing:
                 self.report.add(name, location, "MISSING_INPUT", f"nothing gives {taker}", hint)
 
     def conclude(self, run: _DryRun, half_filled: dict[Link, dict[str, object]]) -> None:
-        twice = len(run.ends) > 1 and not self.plan.end.input
+        twice = len(run.ends) > 1
         blamed = False
         for first, second in run.uneven:
             name = first.node.name

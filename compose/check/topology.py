@@ -167,7 +167,7 @@ def check_topology(shape: Shape, report: Report) -> None:
     _check_dead_ends(shape, report, stuck | unreached)
     if plan.mode == "pregel" and plan.looping:
         _check_self_waiting_joins(shape, report, unreached)
-    for node in plan.nodes.values():
+    for node in () if plan.concat_output else plan.nodes.values():
         if len(node.links) > 1 and any(link.arms for link in node.links):
             for link in node.links:
                 if link.kind == "edge" and link.targets == (END,) and plan.kind != "Workflow":

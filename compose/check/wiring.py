@@ -54,7 +54,7 @@ class Wiring:
         self.anywhere = any(link.anywhere for link in plan.links)
         self.shared = self._fan_outs() if plan.copy else set()
         nodes = [plan.nodes[name] for name in shape.order if name != START]
-        plan.start.output = plan.intake.type
+        plan.start.output = plan.schema.type if plan.schema else plan.intake.type
         generic = []
         for node in nodes:
             node.output = (node.post or node.body).output
@@ -126,7 +126,7 @@ class Wiring:
         taker = f"the pre handler of {name!r}" if node.pre else show_name(name)
         bindings: Bindings = {}
         takes = node.input is None
-        may_merge = takes and len(links) > 1
+        may_merge = takes and len(links) > 1 and not (name == END and self.plan.concat_output)
         if may_merge:
             whole = Connector(lambda _: ANY, taker, giver="its merged sources")
             node.merged = _feed_node(whole, Ref(name), node)

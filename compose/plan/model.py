@@ -160,6 +160,7 @@ class Node:
     name: str
     body: Body
     location: str = ""
+    given: object = None  # what the user added
     input: Source | None = None  # None if its edges say what it gets
     after: tuple[str, ...] = ()
     pre: Call | None = None
@@ -249,6 +250,8 @@ class Plan:
     schema: Schema | None = None  # of a StateGraph
     max_steps: int | None = None
     copy: Adapter | None = None
+    concat_output: bool = False  # END may receive many times
+    into: str | None = None  # the field of the state that the input is a change to
     infers_output: bool = False
     depth: int = 1
     # Decided:

@@ -17,10 +17,13 @@ Targets = Collection[Any]  # names, and in a StateGraph also `Send`s
 def _distinct(arrivals: list[Arrival]) -> list[Arrival]:
     """One output that comes by two links, as when two branches pick one node, is one delivery."""
     distinct: dict[object, Arrival] = {}
+    kept = []
     for arrival in arrivals:
         source = arrival[0].written
-        distinct.setdefault(source.nodes if type(source) is Ref else arrival[0], arrival)
-    return list(distinct.values())
+        first = distinct.setdefault(source.nodes if type(source) is Ref else arrival[0], arrival)
+        if first[0] is arrival[0]:  # a link that delivers again does so for another `Send`
+            kept.append(arrival)
+    return kept
 
 
 class Job:

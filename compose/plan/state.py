@@ -46,6 +46,7 @@ class StateScheduler(Pregel):
 
     def start(self, value: Any) -> Ready:
         schema, earlier = self.schema, self.holder.value
+        value = {self.plan.into: value} if self.plan.into else value
         whole = schema.is_whole(value)
         if not whole and not isinstance(value, Mapping):
             problem = f"the input is {type(value).__name__} {value!r:.40}, but must be"
@@ -70,10 +71,13 @@ class StateScheduler(Pregel):
         """END may have the chunks at once. The state must wait for the whole."""
         ready: list[Work] = [Gather(job, stream)]
         outputs = {job.node.name: stream}
-        for feed in () if self.shared else self.plan.end.inputs:
+        # Beside other nodes, its chunks would reach a concatenated output in the order of starting.
+        waits = self.shared or (self.plan.concat_output and len(self.jobs) > 1)
+        for feed in () if waits else self.plan.end.inputs:
             if feed.link and feed.link.kind == "edge" and feed.source.nodes == (job.node.name,):
                 self.early.add(feed.link)
-                ready.append(Job(self.plan.end, [(feed, outputs)], outputs, 1))
+                visit = self.visits[END] = self.visits.get(END, 0) + 1
+                ready.append(Job(self.plan.end, [(feed, outputs)], outputs, visit))
         return ready
 
     def settle(self) -> None:
@@ -130,7 +134,7 @@ class StateScheduler(Pregel):
         if self.sends:
             for job in self.sends:
                 job.visit = self.visits[job.node.name] = self.visits.get(job.node.name, 0) + 1
-            before_end = len(jobs) - (bool(jobs) and jobs[-1].node.name == END)
+            before_end = sum(job.node.name != END for job in jobs)
             jobs[before_end:before_end], self.sends = self.sends, []
         if not jobs and self.gives_state and (self.reached or not self.held):
             job = Job(self.plan.end, [], {START: self.result()}, 1)

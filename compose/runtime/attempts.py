@@ -43,7 +43,7 @@ async def attempts(
                 if (out and out.written) or (last and not node.fallback):
                     raise
                 if turn.run.hooks:
-                    turn.tell(NodeFailed(turn.path, error))
+                    turn.tell(NodeFailed(turn.path, error, turn=turn.number, final=False))
                 failed += 1
                 if journal:
                     journal.record(turn, "attempt", [failed, last])

@@ -93,6 +93,7 @@ class Turn:
     mark: object = 0  # tells apart the items or calls of one parent
     salt = 0  # tells apart the attempts of a retry
     role = ""  # "pre" or "post" in a handler
+    number = 0  # for listeners; a retry or a handler has that of its node
     over = False
     abandoned = False  # its thread may still be running
     calls: dict[str, int] | None = None
@@ -110,8 +111,16 @@ class Turn:
     def again(self, attempt: int, salt: int = 0) -> Turn:
         """The same visit, as a turn that can be abandoned on its own."""
         turn = Turn(self.run, self.parent, self.name, self.visit, self.state)
-        turn.attempt, turn.mark, turn.salt = attempt, self.mark, salt
+        turn.attempt, turn.mark, turn.salt, turn.number = attempt, self.mark, salt, self.number
         return turn
+
+    @property
+    def listed(self) -> int | None:
+        """The number of this turn, or of the nearest one around it that listeners know of."""
+        turn: Turn | None = self
+        while turn and not turn.number:
+            turn = turn.parent
+        return turn.number if turn else None
 
     def lineage(self) -> list[Turn]:
         turns, turn = [], self
@@ -268,7 +277,7 @@ class Context(Generic[S_co]):
         """Send `value` to the run's listeners as an `Emitted` event."""
         turn = self._turn
         if turn.run.hooks:
-            turn.tell(Emitted(turn.path, value))
+            turn.tell(Emitted(turn.path, value, turn=turn.listed or 0))
 
     def options(self, cls: Callable[..., T]) -> list[T]:
         """Every option of class `cls` that is aimed at this node, widest first."""

@@ -21,9 +21,10 @@ from ..plan.sources import END
 from ..plan.state import StateScheduler
 from .calls import begin, isolated
 from .context import State, Turn
+from .ending import Ending
 from .group import Group, Halted, is_only
 from .inputs import give, has_chunks, origin_of, pipes_of, value_for
-from .pipe import Pipe, Producer, Stream, hand_out
+from .pipe import Pipe, Producer, Stream
 from .routing import answer, answer_now
 from .turn import is_wanted, take_turn
 
@@ -34,7 +35,7 @@ class Driver(Group):
     """One run of one graph."""
 
     __slots__ = (
-        "busy", "careful", "halted", "journal", "out", "pipes", "plan", "queue", "result",
+        "busy", "careful", "ending", "halted", "journal", "out", "pipes", "plan", "queue",
         "scheduler", "spares", "state", "turn", "want",
     )  # fmt: skip
 
@@ -55,7 +56,7 @@ class Driver(Group):
         self.pipes: set[Pipe] = set()
         self.careful = bool(turn.run.hooks or turn.run.check_values or journal)  # or streams
         self.halted: BaseException | None = None
-        self.result: list[Any] | None = None
+        self.ending = Ending(plan, out)
 
     async def drive(self, value: Any) -> Any:
         if type(value) is Stream:
@@ -69,10 +70,10 @@ class Driver(Group):
                 value.release()
         if self.halted:
             raise self.halted
-        if not self.result:
+        if not self.ending.count:
             reason = self.scheduler.why_no_output()
             raise RunError("NO_OUTPUT", f"graph {self.plan.name!r} ended short of END: {reason}")
-        return self.result[0]
+        return self.ending.result()
 
     async def committed(self, ready: Ready) -> Ready:
         if self.journal:
@@ -227,17 +228,15 @@ class Driver(Group):
             self.pipes.discard(pipe)
 
     async def finish(self, job: Job) -> Ready:
-        if self.result is not None:
+        ending = self.ending
+        if ending.count and not self.plan.concat_output:
             sources = ", ".join(str(feed.written) for feed, _ in job.arrivals)
             problem = f"END of graph {self.plan.name!r} had its value, and got another: {sources}"
             raise RunError("FAN_IN_CONFLICT", f"{problem}; join its sources, or branch among them")
-        self.result = []
         for pipe in pipes_of(job) if self.journal else ():
             pipe.holders += 1  # if the run pauses, they are drained, and not cut short
-        feed, outputs = await origin_of(job)
-        out = self.out
         try:
-            self.result.append(await give(feed, outputs, bool(out), partial(hand_out, out), out))
+            await ending.receive(job)
         finally:
             if self.error:  # the chunks made before the failure have all been passed on
                 self.fail(self.error)

@@ -3,10 +3,11 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from time import perf_counter
 from typing import Any
 
-from ..events import Chunk, NodeFailed, NodeFinished, NodeStarted
+from ..events import Chunk, NodeFailed, NodeFinished, NodeStarted, NodeStopped
 from ..plan.model import Arguments, Call, Each, Feed, Function, Node
 from ..types import can_concat
 from .attempts import attempts
@@ -15,6 +16,8 @@ from .context import Turn
 from .inputs import give
 from .items import run_each
 from .pipe import Consumer, Pipe, Stream, gathered, hand_out, piped, summary
+
+_NUMBERS = count(1)
 
 
 def is_wanted(turn: Turn, node: Node, asked: bool) -> bool:
@@ -55,31 +58,37 @@ async def take_once(turn: Turn, node: Node, want: bool, out: Pipe | None, value:
 
 
 async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
-    path, run, chunks = turn.path, turn.run, []
+    path, run, chunks, parent = turn.path, turn.run, [], turn.listed
+    number = turn.number = next(_NUMBERS)
 
     def report(chunk: Any) -> None:
         chunks.append(chunk)
-        turn.tell(Chunk(path, chunk))
+        turn.tell(Chunk(path, chunk, turn=number))
 
     def finish(result: Any) -> None:
         output = summary(chunks, node.output) if out else result
-        turn.tell(NodeFinished(path, output, turn.state_value, perf_counter() - began))
+        seconds = perf_counter() - began
+        turn.tell(NodeFinished(path, output, turn.state_value, seconds, turn=number))
 
     if run.pace:
         await run.keep_pace()
     if out:
         out.tap, out.pace = report, run.keep_pace if run.pace else None
     shown = None if type(value) is Stream else dict(value) if type(value) is Arguments else value
-    turn.tell(NodeStarted(path, shown, turn.state_value))
+    turn.tell(
+        NodeStarted(path, shown, turn.state_value, turn=number, parent=parent, node=node.given)
+    )
     began = perf_counter()
     try:
         result = await _handled(turn, node, want, value, out)
     except Exception as error:
-        turn.tell(NodeFailed(path, error))
+        turn.tell(NodeFailed(path, error, turn=number))
         raise
     except BaseException:
         if out and out.closed:  # its readers had all they wanted
             finish(None)
+        else:
+            turn.tell(NodeStopped(path, turn=number))
         raise
     finish(result)
     return result

@@ -11,7 +11,7 @@ PUBLIC = {
     *("START", "END", "const", "first_of", "Context", "at", "concat", "register_concat"),
     *("StateGraph", "Command", "Send", "Overwrite", "Retry", "each"),
     *("Resume", "Interrupt", "Interrupted", "task"),
-    *("Event", "NodeStarted", "NodeFinished", "NodeFailed", "Chunk", "Emitted"),
+    *("Event", "NodeStarted", "NodeFinished", "NodeFailed", "NodeStopped", "Chunk", "Emitted"),
     *("EdgewiseError", "CompileError", "RunError", "Diagnostic", "GraphWarning"),
 }
 
