@@ -1,6 +1,6 @@
 """What all chat models have in common."""
 
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,6 +16,10 @@ class ChatModel(Protocol):
 
     def stream(self, messages: Sequence[Message] | str, /) -> AsyncIterator[Message]:
         """Chunks that concatenate to the whole answer."""
+        ...
+
+    def with_tools(self, tools: Iterable[object], /) -> "ChatModel":
+        """A new model that is offered these functions, `Runnable`s or tools."""
         ...
 
 

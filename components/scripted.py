@@ -1,8 +1,10 @@
 """A stand-in model for tests."""
 
+import copy
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import Self
 
 from ..compose import Runnable
 from .chat import conversation
@@ -23,6 +25,15 @@ class ScriptedChat(Runnable[Sequence[Message] | str, Message]):
         script = _Script(replies)
         super().__init__(script)
         self.calls: list[list[Message]] = script.calls
+        self.model = self.provider = "scripted"
+
+    def with_tools(self, tools: Iterable[object], /) -> Self:
+        """A new model that shares this one's script and `calls`."""
+        from .tools import tool
+
+        derived = copy.copy(self)
+        derived.tools = tuple(map(tool, tools))
+        return derived
 
 
 class _Script:
