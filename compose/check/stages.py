@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..plan.model import Body, Call, Each, Feed, Function, Intake, Node, Plan
-from ..plan.sources import START, Ref
+from ..plan.model import Body, Call, Each, Feed, Function, Intake, Link, Node, Plan
+from ..plan.sources import START, Ref, Source
 from ..types import (
     ANY,
     OBJECT,
@@ -24,6 +24,23 @@ from .report import Fault, Report
 def entry_feed(node: Node, taker: str, giver: str = "the caller") -> Feed:
     """The check of an input that no edge has proved."""
     return Connector(lambda _: ANY, taker, giver=giver).feed(Ref(START), node.intake)
+
+
+def feed_node(
+    connector: Connector,
+    source: Source,
+    node: Node | None,
+    link: Link | None = None,
+    *,
+    whole: bool = False,
+) -> Feed:
+    """A feed into a node, and with it one into its fallback."""
+    feed = connector.feed(source, node.intake if node else None, link)
+    if node and node.fallback and not node.pre:
+        spare = replace(connector, taker=f"the fallback of {node.name!r}", bindings={}, target=None)
+        own = None if whole else node.fallback.input
+        feed.spare = spare.feed(own or source, node.fallback.intake)
+    return feed
 
 
 def through_stages(plan: Plan, node: Node, bindings: Bindings, report: Report) -> Type:

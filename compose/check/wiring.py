@@ -1,36 +1,30 @@
 """Types along every edge, `input=`, branch and handler. Fills in the plan's feeds."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 
-from ..errors import Diagnostic, suggest
+from ..errors import Diagnostic
 from ..plan.guards import no_text
 from ..plan.model import Each, Feed, Intake, Link, Node
-from ..plan.schema import Schema
-from ..plan.sources import END, START, STATE, Adapted, Ref, Source, show_name
+from ..plan.sources import END, START, Adapted, Ref, Source, show_name
 from ..types import (
     ANY,
     NEVER,
     Bindings,
     Field,
     Type,
-    checker,
     fields,
-    fits,
     has_variables,
     is_keyed,
     labels,
     members,
     substitute,
-    union,
 )
 from .connect import Connector
 from .hints import uncovered
-from .report import Fault, Report
+from .report import Report
 from .routes import Routes
-from .stages import check_call_state, check_state, item_faults, through_stages
+from .sends import wire_sent
+from .stages import check_call_state, check_state, feed_node, item_faults, through_stages
 from .switches import Switches
 from .topology import Shape
 
@@ -129,7 +123,7 @@ class Wiring:
         may_merge = takes and len(links) > 1 and not (name == END and self.plan.concat_output)
         if may_merge:
             whole = Connector(lambda _: ANY, taker, giver="its merged sources")
-            node.merged = _feed_node(whole, Ref(name), node)
+            node.merged = feed_node(whole, Ref(name), node)
         node.feeds = []
         for link in links:
             connector = self._connector(taker, bindings)
@@ -138,7 +132,7 @@ class Wiring:
                 connector.narrowed = self.switches.narrowed({link: frozenset([name])})
             elif len(links) == 1:
                 self._behind_switches(connector, node, link.source)
-            feed = _feed_node(connector, link.source, node if takes else None, link)
+            feed = feed_node(connector, link.source, node if takes else None, link)
             if may_merge and connector.faults and is_keyed(feed.type) and merge_fields(node.intake):
                 self._defer(node, feed, connector, report)
             report.add_all(name, link.location, connector.faults)
@@ -149,9 +143,9 @@ class Wiring:
         if node.input:
             connector = self._connector(taker, bindings)
             self._behind_switches(connector, node, node.input)
-            node.reading = _feed_node(connector, node.input, node)
+            node.reading = feed_node(connector, node.input, node)
             if self.plan.schema and name != END:
-                self._wire_sent(node, connector)
+                wire_sent(node, self.plan.schema, links, self.anywhere, connector)
             report.add_all(name, node.location, connector.faults)
         if isinstance(node.body, Each) and not node.pre:
             for feed in [*node.inputs, *([node.sent] if node.sent else [])]:
@@ -160,37 +154,6 @@ class Wiring:
                     feed.rewrite(Adapted(feed.source, no_text(str(feed.written), repr(name))))
                 report.add_all(name, (feed.link or node).location, faults)
         return through_stages(self.plan, node, bindings, report)
-
-    def _wire_sent(self, node: Node, by_state: Connector) -> None:
-        """Connect the values of `Send`s, and drop the faults of a state that never comes."""
-        assert node.input
-        links = self.shape.incoming[node.name]
-        senders = [link for link in links if link.sends]
-        if node.reads_state and self.plan.schema:
-            by_state.faults = [_of_state(f, node, self.plan.schema) for f in by_state.faults]
-        if not senders and not self.anywhere:
-            return
-        if all(link.sends and node.name not in (link.by_label or ()) for link in links):
-            fits_by_name = node.input is not STATE and all(
-                fault[0] == "TYPE_MISMATCH" for fault in by_state.faults
-            )
-            if not fits_by_name or (links and all(link.by_label is not None for link in links)):
-                by_state.faults = []
-        sent = union(link.sends for link in senders if link.sends) if senders else ANY
-        connector = self._connector(by_state.taker, by_state.bindings)
-        connector.output_of = lambda name: sent if name == START else self._output_of(name)
-        connector.giver = "a Send" if node.reads_state else None
-        connector.narrow = len(members(sent)) > 1  # the others may be meant for other targets
-        lone = _lone_field(node)
-        by_field = lone and lone in (fields(sent) or ()) and not fits(sent, node.intake.type)
-        source = STATE if node.reads_state and not by_field else node.input
-        node.sent = _feed_node(connector, source, node, whole=True)
-        if lone and sent is ANY:
-            for feed in filter(None, [node.sent, node.sent.spare]):
-                unwrap = partial(_sent_field, lone, node.intake.type, feed.source)
-                feed.rewrite(Adapted(STATE, unwrap))
-        hint = "change the value that is sent, or the node's annotation"
-        by_state.faults += [(fault, message, hint) for fault, message, _ in connector.faults]
 
     def _defer(self, node: Node, feed: Feed, connector: Connector, report: Report) -> None:
         assert feed.link and node.merged
@@ -235,46 +198,6 @@ class Wiring:
 _ANY = Intake(ANY)
 
 
-def _of_state(fault: Fault, node: Node, schema: Schema) -> Fault:
-    """A parameter that the state does not fill is likely a misspelt field."""
-    kind, message, hint = fault
-    strays = [n for n, f in node.intake.parameters.items() if f.required and n not in schema.fields]
-    if strays and (kind == "MISSING_INPUT" or node.input is STATE):
-        hint = f"{strays[0]!r} is no field of the state; {suggest(strays[0], schema.fields)}"
-    return kind, message, hint
-
-
-def _lone_field(node: Node) -> str | None:
-    """The name of a node's one required parameter, if that takes a field of the state."""
-    if not node.reads_state or node.input is STATE or node.intake.how != "whole":
-        return None
-    return next(name for name, field in node.intake.parameters.items() if field.required)
-
-
-def _sent_field(name: str, wanted: Type, whole: Source, sent: object) -> object:
-    """Such a node may be sent that field's value, or a mapping in place of the whole state."""
-    if isinstance(sent, Mapping) and name in sent and (wanted is ANY or not checker(wanted)(sent)):
-        sent = sent[name]
-    return whole.value({START: sent})
-
-
 def _are_distinct_mappings(feeds: list[Feed]) -> bool:
     keys = [key for feed in feeds for key in fields(feed.type) or ()]
     return all(is_keyed(feed.type) for feed in feeds) and 0 < len(keys) == len(set(keys))
-
-
-def _feed_node(
-    connector: Connector,
-    source: Source,
-    node: Node | None,
-    link: Link | None = None,
-    *,
-    whole: bool = False,
-) -> Feed:
-    """A feed into a node, and with it one into its fallback."""
-    feed = connector.feed(source, node.intake if node else None, link)
-    if node and node.fallback and not node.pre:
-        spare = replace(connector, taker=f"the fallback of {node.name!r}", bindings={}, target=None)
-        own = None if whole else node.fallback.input
-        feed.spare = spare.feed(own or source, node.fallback.intake)
-    return feed
