@@ -11,10 +11,11 @@ from .loading import load_documents
 from .messages import ImagePart, Message, TextPart, ToolCall, Usage
 from .openai_chat import OpenAIChat
 from .prompts import ChatTemplate, History
-from .replies import text
+from .replies import Reply, text
 from .retrieval import RetrieverOptions, SqliteIndex
 from .scripted import ScriptedChat
 from .splitting import Splitter
+from .tools import Tool, ToolError, tool
 
 __all__ = [
     "ChatModel",
@@ -28,6 +29,7 @@ __all__ = [
     "MissingExtraError",
     "ModelError",
     "OpenAIChat",
+    "Reply",
     "RetrieverOptions",
     "ScriptedChat",
     "SearchError",
@@ -35,8 +37,11 @@ __all__ = [
     "Splitter",
     "SqliteIndex",
     "TextPart",
+    "Tool",
     "ToolCall",
+    "ToolError",
     "Usage",
     "load_documents",
     "text",
+    "tool",
 ]

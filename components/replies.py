@@ -1,24 +1,76 @@
-"""From a model's messages to plain text."""
+"""An agent's reply, and the plain text of what a model or an agent said."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
-from ..compose import Runnable
+from pydantic import BaseModel, ConfigDict
+
+from ..compose import Runnable, concat, register_concat
 from .messages import Message
 
 
-async def _said(chunks: AsyncIterator[Message]) -> AsyncIterator[str]:
-    spoken = turn_ended = False
-    turn: str | None = None
+class Reply(BaseModel):
+    """What an agent added to a conversation in one run, tool results included, or a chunk of it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    messages: list[Message]
+
+    @property
+    def final(self) -> Message:
+        """The last message: the model's answer, or the result of a `return_direct` tool."""
+        return self.messages[-1]
+
+    @property
+    def text(self) -> str:
+        """The text of the final message."""
+        return self.final.text if self.messages else ""
+
+
+class _Turns:
+    """Tells, chunk by chunk, where one message ends and the next begins."""
+
+    def __init__(self) -> None:
+        self._id: str | None = None
+        self._open = self._finished = False
+
+    def begins_with(self, chunk: Message) -> bool:
+        if not self._open or chunk.role != "assistant":
+            begins = True
+        elif chunk.id and self._id:
+            begins = chunk.id != self._id
+        else:  # usage may follow the finish reason
+            begins = self._finished and bool(chunk.content or chunk.tool_calls or chunk.reasoning)
+        if begins:
+            self._id, self._open, self._finished = None, chunk.role == "assistant", False
+        self._id = chunk.id or self._id
+        self._finished |= bool(chunk.finish_reason)
+        return begins
+
+
+def _join_replies(chunks: Sequence[Reply]) -> Reply:
+    turns = _Turns()
+    groups: list[list[Message]] = []
+    for chunk in chunks:
+        for message in chunk.messages:
+            if turns.begins_with(message):
+                groups.append([])
+            groups[-1].append(message)
+    return Reply(messages=[concat(group) for group in groups])
+
+
+register_concat(Reply, _join_replies)
+
+
+async def _said(chunks: AsyncIterator[Message | Reply]) -> AsyncIterator[str]:
+    turns = _Turns()
+    spoken = new_turn = False
     async for chunk in chunks:
-        if chunk.role != "assistant" or (chunk.id and turn and chunk.id != turn):
-            turn_ended = True
-        turn = chunk.id or turn
-        if chunk.role == "assistant" and chunk.text:
-            yield f"\n\n{chunk.text}" if spoken and turn_ended else chunk.text
-            spoken, turn_ended = True, False
-        if chunk.finish_reason and not chunk.id:
-            turn_ended = True
+        for message in chunk.messages if isinstance(chunk, Reply) else [chunk]:
+            new_turn |= turns.begins_with(message)
+            if message.role == "assistant" and message.text:
+                yield f"\n\n{message.text}" if spoken and new_turn else message.text
+                spoken, new_turn = True, False
 
 
-text: Runnable[Message, str] = Runnable(_said, name="text")
+text: Runnable[Message | Reply, str] = Runnable(_said, name="text")
 """A streaming node: all that the assistant said, with a blank line between turns."""

@@ -1,0 +1,204 @@
+"""From a function or a `Runnable` to something that a model can call."""
+
+import copy
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial
+from types import UnionType
+from typing import Annotated, Any, Union, Unpack, get_args, get_origin, overload
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
+from pydantic_core import to_json
+from typing_extensions import TypedDict
+
+from ..compose import Context, EdgewiseError, Runnable
+from .messages import Message
+from .replies import Reply
+
+_ANY_OBJECT = TypeAdapter(dict[str, Any])
+
+
+class ToolError(EdgewiseError):
+    """Raise it in a tool to give the model this message as the result, and let the run go on."""
+
+
+class Tool(Runnable[str, str]):
+    """What a model may call: it runs from the arguments, as JSON text, to the result's text.
+
+    `tool` makes one. `parameters` is the JSON Schema of the arguments, and `fn` gets them as
+    `validator` reads them (by default, as a dict) and the context.
+    """
+
+    approve = False
+    return_direct = False
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        parameters: dict[str, Any],
+        fn: Callable[[Any, Context], object],
+        validator: TypeAdapter[Any] = _ANY_OBJECT,
+    ) -> None:
+        def run(arguments: str, ctx: Context) -> Any:
+            result = fn(self.parse(arguments), ctx)
+            return _awaited_text(result) if inspect.isawaitable(result) else _as_text(result)
+
+        super().__init__(run, name=name, inline=inspect.iscoroutinefunction(fn))
+        self.description, self.parameters = description, parameters
+        self._fn, self._validator = fn, validator
+
+    def parse(self, arguments: str) -> Any:
+        """The validated arguments. Raises a `ToolError` that says what is wrong with them."""
+        try:
+            return self._validator.validate_json(arguments.strip() or "{}")
+        except ValidationError as error:
+            faults = [
+                f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}"
+                for fault in error.errors()[:10]
+            ]
+            raise ToolError(f"Bad arguments for {self.name}. {'; '.join(faults)}") from None
+
+
+ToolLike = Callable[..., object] | Runnable[Any, Any]
+
+
+def _as_text(result: object) -> str:
+    if isinstance(result, Message | Reply):
+        return result.text
+    return result if isinstance(result, str) else to_json(result, fallback=str).decode()
+
+
+async def _awaited_text(result: Awaitable[object]) -> str:
+    return _as_text(await result)
+
+
+class _Settings(TypedDict, total=False):
+    name: str
+    description: str
+    approve: bool
+    return_direct: bool
+
+
+@overload
+def tool(fn: ToolLike, **settings: Unpack[_Settings]) -> Tool: ...
+@overload
+def tool(**settings: Unpack[_Settings]) -> Callable[[ToolLike], Tool]: ...
+def tool(
+    fn: ToolLike | None = None, **settings: Unpack[_Settings]
+) -> Tool | Callable[[ToolLike], Tool]:
+    """Make a tool of a typed function and its docstring, or of a `Runnable`. Also a decorator.
+
+    With `approve=True` the run pauses before each call. With `return_direct=True` the result is
+    an agent's final message. `name` and `description` replace the function's own.
+    """
+    if unknown := settings.keys() - _Settings.__optional_keys__:
+        known = ", ".join(_Settings.__annotations__)
+        raise TypeError(f"tool has no setting {min(unknown)!r}; it takes {known}")
+    if fn is None:
+        return partial(tool, **settings)
+    if isinstance(fn, Tool):
+        if not settings:
+            return fn
+        made = _renamed(fn, settings["name"]) if "name" in settings else copy.copy(fn)
+    elif isinstance(fn, Runnable):
+        made = _from_runnable(fn, settings.get("name", fn.name))
+    elif callable(fn):
+        made = _from_function(fn, settings.get("name"))
+    else:
+        raise TypeError(f"a tool is made of a function or a Runnable, not of {fn!r:.60}")
+    vars(made).update({key: value for key, value in settings.items() if key != "name"})
+    return made
+
+
+def _renamed(old: Tool, name: str) -> Tool:
+    new = Tool(name, old.description, old.parameters, old._fn, old._validator)
+    new.approve, new.return_direct = old.approve, old.return_direct
+    return new
+
+
+def _from_function(fn: Callable[..., object], name: str | None) -> Tool:
+    source, bound = (fn.func, fn.keywords) if isinstance(fn, partial) else (fn, {})
+    name = name or str(getattr(source, "__name__", type(source).__name__))
+    if inspect.isasyncgenfunction(fn):
+        raise TypeError(f"the tool {name!r} streams; to join its chunks, pass runnable({name})")
+    try:
+        signature = inspect.signature(fn, eval_str=True)
+    except NameError as error:
+        raise TypeError(
+            f"an annotation of the tool {name!r} cannot be resolved ({error}): "
+            "import or define that name at the top of its module"
+        ) from None
+    # What a partial has bound, such as a customer's id, is not the model's to choose.
+    params = [
+        p
+        for p in signature.parameters.values()
+        if p.name not in bound and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    asked = {p.name: (p.annotation, p.default) for p in params if not _is_context(p.annotation)}
+    validator, schema = _arguments(name, asked)
+
+    def call(arguments: Any, ctx: Context) -> Any:
+        values = {key: value for key, (_, value) in zip(asked, arguments, strict=True)}
+        leading = [values.get(p.name, ctx) for p in params if p.kind is p.POSITIONAL_ONLY]
+        return fn(*leading, **{p.name: values.get(p.name, ctx) for p in params[len(leading) :]})
+
+    async def call_async(arguments: Any, ctx: Context) -> Any:
+        return await call(arguments, ctx)
+
+    run = call_async if inspect.iscoroutinefunction(fn) else call
+    return Tool(name, inspect.getdoc(source) or "", schema, run, validator)
+
+
+def _from_runnable(app: Runnable[Any, Any], name: str) -> Tool:
+    takes = getattr(app, "input_type", Any)
+    if takes is Any or str in _members(takes):  # a model writes text, not messages
+        takes = str
+    validator, schema = _arguments(name, {"input": (takes, inspect.Parameter.empty)})
+    is_record = "properties" in (own := TypeAdapter(takes).json_schema())
+    if is_record:
+        validator, schema = TypeAdapter(takes), own
+
+    async def call(arguments: Any, ctx: Context) -> Any:
+        return await app.invoke(arguments if is_record else arguments.p0)
+
+    return Tool(name, schema.pop("description", ""), schema, call, validator)
+
+
+def _members(hint: object) -> tuple[object, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+
+
+def _is_context(hint: object) -> bool:
+    return any((get_origin(member) or member) is Context for member in _members(hint))
+
+
+def _arguments(
+    name: str, asked: dict[str, tuple[Any, Any]]
+) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+    """The validator and the schema of these parameters, each an annotation and a default."""
+    empty = inspect.Parameter.empty
+    # Aliases, because pydantic keeps names such as `json` and `_id` for itself.
+    fields: dict[str, Any] = {
+        f"p{number}": (
+            Annotated[Any if hint is empty else hint, Field(alias=key)],
+            ... if default is empty else default,
+        )
+        for number, (key, (hint, default)) in enumerate(asked.items())
+    }
+    try:
+        model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
+        return TypeAdapter(model), model.model_json_schema()
+    except PydanticUserError as error:
+        raise TypeError(
+            f"a model cannot write the arguments of the tool {name!r} as JSON "
+            f"({error.message.partition('. ')[0]}): take a Context and read such an object with "
+            "ctx.option, or bind it with functools.partial"
+        ) from None
