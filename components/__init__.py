@@ -4,10 +4,18 @@ Each component is a `Runnable`, so it works alone or as a node. All of them are 
 public names of `edgewise.compose`, and a provider's SDK or other extra loads on first use.
 """
 
+from .agent import ReActAgent
+from .anthropic_chat import AnthropicChat
 from .chat import ChatModel, ChatOptions
+from .dispatch import Tools
 from .documents import Document
+from .embedders import Embedder
 from .errors import LoadError, MissingExtraError, ModelError, SearchError, SkippedFileWarning
+from .fusion import fuse_ranks
+from .history import add_messages, keep_last
 from .loading import load_documents
+from .local_embedder import LocalEmbedder
+from .mcp import mcp_tools
 from .messages import ImagePart, Message, TextPart, ToolCall, Usage
 from .openai_chat import OpenAIChat
 from .prompts import ChatTemplate, History
@@ -16,19 +24,24 @@ from .retrieval import RetrieverOptions, SqliteIndex
 from .scripted import ScriptedChat
 from .splitting import Splitter
 from .tools import Tool, ToolError, tool
+from .tracing import otel_hook
 
 __all__ = [
+    "AnthropicChat",
     "ChatModel",
     "ChatOptions",
     "ChatTemplate",
     "Document",
+    "Embedder",
     "History",
     "ImagePart",
     "LoadError",
+    "LocalEmbedder",
     "Message",
     "MissingExtraError",
     "ModelError",
     "OpenAIChat",
+    "ReActAgent",
     "Reply",
     "RetrieverOptions",
     "ScriptedChat",
@@ -40,8 +53,14 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolError",
+    "Tools",
     "Usage",
+    "add_messages",
+    "fuse_ranks",
+    "keep_last",
     "load_documents",
+    "mcp_tools",
+    "otel_hook",
     "text",
     "tool",
 ]

@@ -1,0 +1,174 @@
+"""A model and its tools in a loop."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, overload
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict, TypeVar
+
+from ..compose import END, START, Chain, Runnable, StateGraph, runnable
+from .chat import ChatModel
+from .dispatch import Dispatcher
+from .history import add_messages, with_calls_answered
+from .messages import Message
+from .replies import Reply
+from .tools import ToolLike
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
+O = TypeVar("O", default=Reply)
+
+
+def _remember(old: list[Message], new: Sequence[Message] | str | Reply) -> list[Message]:
+    return add_messages(old, Message.user(new) if isinstance(new, str) else new)
+
+
+class AgentState(TypedDict):
+    messages: Annotated[list[Message], _remember]
+
+
+class ReActAgent(Runnable[Sequence[Message] | str, O]):
+    """Calls `model`, runs the tools that it asks for, and repeats until it asks for none.
+
+    It gives a `Reply`, or with `output=` a value of that type. `prepare` is a node from messages
+    to messages, run before each model call; it and `system` change only what the model sees.
+    A model's turn is one of `max_steps`, and so is each round of tools.
+    """
+
+    @overload
+    def __init__(
+        self: "ReActAgent[Reply]",
+        model: ChatModel,
+        tools: Iterable[ToolLike] = (),
+        system: str | None = None,
+        prepare: object = None,
+        output: None = None,
+        *,
+        max_steps: int = 50,
+        name: str = "agent",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        model: ChatModel,
+        tools: Iterable[ToolLike] = (),
+        system: str | None = None,
+        prepare: object = None,
+        *,
+        output: "TypeForm[O]",
+        max_steps: int = 50,
+        name: str = "agent",
+    ) -> None: ...
+    def __init__(
+        self,
+        model: ChatModel,
+        tools: Iterable[ToolLike] = (),
+        system: str | None = None,
+        prepare: object = None,
+        output: Any = None,
+        *,
+        max_steps: int = 50,
+        name: str = "agent",
+    ) -> None:
+        dispatcher, view = Dispatcher(tools), _View(system, prepare)
+        offered = list(dispatcher.tools.values())
+        last = [] if output is None else ["output"]
+        steps = _Steps(dispatcher, last)
+        gives: Any = Reply if output is None else output
+        g = StateGraph[AgentState, gives](
+            name=name, into="messages", concat_output=output is None, max_steps=max_steps
+        )
+        think = _Think(model.with_tools(offered) if offered else model, view)
+        g.add_edge(START, g.add_node("model", think, into="messages"))
+        g.add_node("tools", steps.act, into="messages")
+        g.add_branch("model", steps.after_model, ["tools", *last])
+        g.add_branch("tools", steps.after_tools, ["model", *last])
+        if output is None:
+            g.add_edge("model", END)
+            g.add_edge("tools", END)
+        else:
+            g.add_edge(g.add_node("output", _Conclude(model, view, output)), END)
+        super().__init__(g, name=name)
+        self._graph: StateGraph[AgentState, O] = g
+
+    def compile(self, **options: Any) -> Runnable[Sequence[Message] | str, O]:
+        """This agent under a builder's compile options. A `checkpointer` gives it memory."""
+        app: Runnable[Any, O] = self._graph.compile(**options)
+        return app
+
+
+async def _as_list(messages: Sequence[Message]) -> list[Message]:
+    return list(messages)
+
+
+class _View:
+    """What the model sees of the conversation."""
+
+    def __init__(self, system: str | None, prepare: object) -> None:
+        self._system = [Message.system(system)] if system else []
+        self._prepare: Runnable[list[Message], list[Message]] | None = None
+        if prepare is not None:  # in a chain, so that its types are checked
+            chain = Chain[list[Message]](name="prepare").then(prepare).then(_as_list)
+            self._prepare = chain.compile()
+
+    async def of(self, messages: list[Message]) -> list[Message]:
+        seen = list(with_calls_answered(messages))
+        return self._system + (await self._prepare.invoke(seen) if self._prepare else seen)
+
+
+class _Think:
+    def __init__(self, model: ChatModel, view: _View) -> None:
+        self._model: Runnable[list[Message], Message] = runnable(model)
+        self._view = view
+
+    async def invoke(self, messages: list[Message]) -> Reply:
+        answer = await self._model.invoke(await self._view.of(messages))
+        return _as_reply(answer, {message.id for message in messages})
+
+    async def stream(self, messages: list[Message]) -> AsyncIterator[Reply]:
+        taken = {message.id for message in messages}
+        async with self._model.stream(await self._view.of(messages)) as chunks:
+            async for chunk in chunks:
+                yield _as_reply(chunk, taken)
+
+
+def _as_reply(message: Message, taken: set[str | None]) -> Reply:
+    if message.id and message.id in taken:  # or it would replace an earlier message
+        message = message.model_copy(update={"id": None})
+    return Reply(messages=[message])
+
+
+class _Steps:
+    """Runs the tools, and says what follows each step: `last`, once the loop is over."""
+
+    def __init__(self, dispatcher: Dispatcher, last: list[str]) -> None:
+        self._dispatcher, self._last = dispatcher, last
+        self._direct = {name for name, tool in dispatcher.tools.items() if tool.return_direct}
+
+    async def act(self, messages: list[Message]) -> Reply:
+        return Reply(messages=await self._dispatcher.invoke(messages[-1]))
+
+    def after_model(self, messages: list[Message]) -> list[str]:
+        return ["tools"] if messages[-1].tool_calls else self._last
+
+    def after_tools(self, messages: list[Message]) -> list[str]:
+        calls = next(message.tool_calls for message in reversed(messages) if message.tool_calls)
+        failed = any(result.is_error for result in messages[-len(calls) :])
+        direct = all(call.name in self._direct for call in calls)
+        return self._last if direct and not failed else ["model"]
+
+
+class _Conclude:
+    def __init__(self, model: Any, view: _View, output: Any) -> None:
+        self.output_type = output
+        self._validator: TypeAdapter[Any] = TypeAdapter(output)
+        self._structured, self._view = model.structured(output), view
+
+    async def invoke(self, messages: list[Message]) -> Any:
+        try:
+            return self._validator.validate_json(messages[-1].text)
+        except ValidationError:
+            # Some providers refuse a conversation that ends with the assistant's turn.
+            request = Message.user("Give that answer in the required format.")
+        return await self._structured.invoke([*await self._view.of(messages), request])

@@ -1,0 +1,64 @@
+"""Running the calls that a model asked for, after approval where a tool needs it."""
+
+from collections.abc import Iterable
+
+from ..compose import Context, Runnable
+from .messages import Message, ToolCall
+from .tools import Tool, ToolError, ToolLike, tool
+
+
+class Dispatcher:
+    """Each call is a child run, so one that has finished is not repeated when a pause ends."""
+
+    def __init__(self, tools: Iterable[ToolLike]) -> None:
+        if not isinstance(tools, Iterable):
+            raise TypeError(f"tools go in a list, as in [search]; this is {tools!r:.60}")
+        self.tools: dict[str, Tool] = {}
+        for made in map(tool, tools):
+            if self.tools.setdefault(made.name, made) is not made:
+                raise ValueError(
+                    f"two tools are named {made.name!r}: rename one with tool(..., name=)"
+                )
+        self._call = Runnable[ToolCall, Message](self._answer, name="call")
+
+    async def invoke(self, message: Message) -> list[Message]:
+        return await self._call.batch(message.tool_calls)
+
+    async def _answer(self, call: ToolCall, ctx: Context) -> Message:
+        try:
+            approved = self._approved(call, ctx)
+            content = await self._find(approved).invoke(approved.arguments)
+        except ToolError as error:
+            return Message(role="tool", content=str(error), tool_call_id=call.id, is_error=True)
+        return Message(role="tool", content=content, tool_call_id=call.id)
+
+    def _find(self, call: ToolCall) -> Tool:
+        if call.name not in self.tools:
+            known = ", ".join(self.tools) or "none"
+            raise ToolError(f"There is no tool named {call.name!r}. The tools are: {known}.")
+        return self.tools[call.name]
+
+    def _approved(self, call: ToolCall, ctx: Context) -> ToolCall:
+        wanted = self._find(call)
+        if not wanted.approve:
+            return call
+        wanted.parse(call.arguments)  # nobody is asked about a call that cannot run
+        answer = ctx.interrupt(call, expect=bool | str | ToolCall)
+        if isinstance(answer, ToolCall):
+            return answer
+        if answer is True:
+            return call
+        raise ToolError(
+            f"This call was declined: {answer}" if answer else "This call was declined."
+        )
+
+
+class Tools(Runnable[Message, list[Message]]):
+    """Runs the tool calls of an assistant's message, 16 at a time, and gives the results in order.
+
+    Bad arguments, an unknown name, a `ToolError` and a declined call are results with `is_error`.
+    Any other exception fails the run.
+    """
+
+    def __init__(self, tools: Iterable[ToolLike]) -> None:
+        super().__init__(Dispatcher(tools))
