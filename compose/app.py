@@ -21,7 +21,7 @@ from .runtime.entry import CallOptions, Entry, as_hooks
 from .runtime.group import map_limited
 from .runtime.output import Output
 from .runtime.progress import progress_bar
-from .types import parse
+from .types import annotation, parse
 
 if TYPE_CHECKING:
     from .build.base import Compilable
@@ -93,6 +93,16 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
     def mode(self) -> Literal["pregel", "dag"]:
         """Whether its nodes run in steps, or each once its sources are settled."""
         return self._node.body.mode if isinstance(self._node.body, Plan) else "dag"
+
+    @property
+    def input_type(self) -> Any:
+        """What it takes, as an annotation: a `TypedDict` if that is fields."""
+        return annotation(self._node.intake.type)
+
+    @property
+    def output_type(self) -> Any:
+        """What it gives, as an annotation."""
+        return annotation(self._node.output)
 
     @property
     def sync(self) -> Sync[I_contra, O_co]:

@@ -32,6 +32,8 @@ class Journal:
         self.shapes = Shapes(thread)
         self.asked: dict[str, Any] = {}  # the payloads of the questions met, by id
         self.blocked: set[str] = set()  # turns that were not run, as their questions are open
+        self.passed: set[str] = set()  # functions that ran again, and turns that finished
+        self.failed: dict[object, Turn] = {}  # calls inside nodes
         self.refusal: RunError | None = None
         self.unfinished = Counter[str]()  # the root's nodes
         self._stepped = 0
@@ -93,6 +95,8 @@ class Journal:
 
     def _finish(self, turn: Turn, kind: str, result: Any, head: Any, held: list[Pipe]) -> None:
         self.record(turn, kind, Pipe.since(head) if head else result, chunks=bool(head))
+        if kind == "node" and self.story.questions:
+            self.passed.add(turn.key)
         for pipe in held:
             pipe.let_go()
 
@@ -129,11 +133,16 @@ class Journal:
 
     def admit(self, turn: Turn, node: Node) -> None:
         """A function whose questions are all still open has nothing to do but ask them again."""
-        if isinstance(node.body, Function) and self.story.waiting and not self.found(turn, "node"):
+        if (
+            isinstance(node.body, Function)
+            and self.story.questions
+            and not self.found(turn, "node")
+        ):
             key = turn.key
             if key in self.story.waiting:
                 self.blocked.add(key)
                 raise Halted
+            self.passed.add(key)
 
     def ask(self, turn: Turn, payload: Any, expect: Type | None = None, stop: str = "") -> Any:
         """The recorded answer, or a pause. A `stop` is before or after a node, and needs none."""
@@ -159,10 +168,13 @@ class Journal:
         raise Halted
 
     def still_open(self) -> list[str]:
+        """An unanswered question lapses only if its node has run again without asking it."""
         return [
             ask["id"]
             for ask in self.story.open
-            if ask["id"] in self.asked or not self.blocked.isdisjoint(ask["under"])
+            if ask["id"] in self.asked
+            or not self.blocked.isdisjoint(ask["under"])
+            or self.passed.isdisjoint(ask["under"])
         ]
 
     def state_of(self, turn: Turn, plan: Plan, state: State | None) -> State | None:
@@ -184,11 +196,20 @@ class Journal:
         """A `Runnable` is called inside a node. It is known by its input, as calls may race."""
         assert turn.parent
         turn.mark = turn.parent.next_call(node.name, value)
+        while self.found(turn, "replaced"):
+            turn.mark = turn.parent.next_call(node.name, value)
+        # The node is trying a failed call again. Its rerun must come straight to this one.
+        if failed := self.failed.pop(_call(turn), None):
+            self.record(failed, "replaced", None)
         turn.run.codec = _codec(turn).extended(declared_types(node))
         if not self.found(turn, "node"):
             self.shapes.verify(turn, node)
             if isinstance(node.body, Plan):
                 turn.state = self.state_of(turn, node.body, turn.state)
+
+    def leave(self, turn: Turn) -> None:
+        """That call has raised."""
+        self.failed[_call(turn)] = turn
 
     def resumed(self) -> None:
         """What is replayed from here on is no new step."""
@@ -203,6 +224,10 @@ def _shown(job: Job) -> Any:
     """A node's input, for whoever decides on the pause before it. A state is shown elsewhere."""
     value = None if job.node.reads_state else value_for(job)
     return dict(value) if type(value) is Arguments else value
+
+
+def _call(turn: Turn) -> object:
+    return turn.parent, turn.name, str(turn.mark).rpartition("#")[0]
 
 
 def _codec(turn: Turn) -> Codec:

@@ -54,7 +54,7 @@ class Storage:
             if isinstance(given, Resume):
                 journal, (given, chunks) = self._resume(thread, turn, given), self._input(thread)
             else:
-                journal = self._begin(thread, turn, given, chunks)
+                journal = self._begin(thread, turn, given, chunks, is_named)
             turn.run.journal = journal
             if isinstance(self.node.body, Plan):
                 turn.state = journal.state_of(turn, self.node.body, turn.state)
@@ -67,13 +67,15 @@ class Storage:
                     note(error, f"to go on, call Resume() with thread_id={thread.id!r}")
                 await self._stop(journal, error)
                 raise
-            if is_named:
-                await _end(journal, "finished", open=[], **end)
-            else:
+            if thread.story.run.get("unnamed"):
                 await thread.delete()
+            else:
+                await _end(journal, "finished", open=[], next=[], **end)
             return result
 
-    def _begin(self, thread: Thread, turn: Turn, given: Any, chunks: bool) -> Journal:
+    def _begin(
+        self, thread: Thread, turn: Turn, given: Any, chunks: bool, is_named: bool
+    ) -> Journal:
         if thread.story.status == "paused":
             problem = f"thread {thread.id!r:.80} is paused, and takes no new input"
             hint = "answer with Resume(...), or drop the pause with app.threads.abandon"
@@ -81,6 +83,8 @@ class Storage:
         record: Record = {"kind": "run", "graph": self.node.name, "seed": turn.run.seed}
         if not chunks or isinstance(given, list | tuple):
             record["value"] = self.codec.encode(list(given) if chunks else given, "the input")
+        if not is_named:
+            record["unnamed"] = True
         thread.log.may_restart()
         thread.add(record | ({"chunks": True} if chunks else {}))
         return Journal(thread)

@@ -120,7 +120,8 @@ class Threads:
         async with Thread(self._store, os.urandom(12).hex() if to is None else to) as copy:
             if copy.story.run:
                 raise RunError("BAD_OPTION", f"thread {to!r:.80} exists; fork to another id")
-            copy.add(*records[: at._position if at else None])
+            kept = records[: at._position if at else None]
+            copy.add(*({k: v for k, v in record.items() if k != "unnamed"} for record in kept))
             if not must_exist(copy.story, thread_id).end:
                 copy.add({"kind": "end", "status": "paused", "next": copy.story.next})
             await copy.flush()

@@ -159,6 +159,12 @@ class Turn:
         count = self.calls[name + mark] = self.calls.get(name + mark, 0) + 1
         return f"{mark}#{count}"
 
+    def undo_call(self, call: Turn) -> None:
+        """Let the next such call have the mark of this one, unless a later one has begun."""
+        mark, _, count = str(call.mark).rpartition("#")
+        if self.calls and self.calls[call.name + mark] == int(count):
+            self.calls[call.name + mark] -= 1
+
     def tell(self, event: Event) -> None:
         for hook in self.run.hooks:
             try:

@@ -133,6 +133,8 @@ class Entry:
             return await consume(value)
         except Exception as error:
             turn.blame(error)
+            if turn.run.journal and turn.parent:
+                turn.run.journal.leave(turn)
             raise
         finally:
             if turn.run.detached and not turn.parent:

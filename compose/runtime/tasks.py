@@ -90,7 +90,9 @@ class _Once:
         CURRENT.set(self.turn or self.parent)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: object, *details: object) -> None:
         CURRENT.set(self.parent)
         if self.turn:
             self.turn.over = True
+        if failure and self.turn and self.parent:  # or a rerun would take it for one still to do
+            self.parent.undo_call(self.turn)

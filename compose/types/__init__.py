@@ -15,6 +15,7 @@ Each module imports only those before it:
     concat       joining chunks
 """
 
+from .annotations import annotation
 from .assign import fits, is_vague
 from .attributes import arguments, pick, take
 from .concat import ConcatError, can_concat, concat, empty, register_concat
@@ -55,6 +56,7 @@ __all__ = [
     "Param",
     "Signature",
     "Type",
+    "annotation",
     "arguments",
     "builder",
     "can_concat",
