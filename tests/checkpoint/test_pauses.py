@@ -810,6 +810,20 @@ async def test_a_pause_on_an_arm_that_first_of_passes_over_is_not_lost(streams):
     assert ran == ["b", "c"]
 
 
+async def test_a_pause_in_a_stream_that_first_of_passes_over_is_not_lost():
+    async def asking(pieces: AsyncIterator[str], ctx: Context) -> AsyncIterator[str]:
+        yield ctx.interrupt()
+
+    held = Chain[str]().then(words, interrupt_before=True)
+    nodes = {"w": words, "a": asking, "b": held, "out": relay}
+    g = graph("START w", "START a", "START b", "out END", trigger=DAG, **nodes)
+    g.add_edge(first_of("w", "a", "b"), "out")
+    app = kept(g)
+    question, stop = await pause(app, "x")
+    assert await pause(app, Resume(answers={question.id: "yes"})) == [stop]
+    assert await go(app, Resume()) == "x!"
+
+
 # What a node does to its values before it asks.
 
 
