@@ -10,7 +10,7 @@ from ..plan.model import Arguments, Function, Node, Plan, declared_types
 from ..plan.scheduler import Job, Question, Ready
 from ..plan.sources import END
 from ..runtime.context import State, Turn, digest
-from ..runtime.group import Halted
+from ..runtime.group import Halted, Unanswered
 from ..runtime.inputs import value_for
 from ..runtime.pipe import Pipe, join
 from ..types import ANY, Type, checker, explain
@@ -85,6 +85,8 @@ class Journal:
         try:
             result = await compute(out)
         except BaseException:
+            if out and out.closed and turn.key in self.story.waiting:
+                raise Unanswered from None
             if out and out.closed and not out.holders:  # its readers have all they need
                 self._finish(turn, kind, None, head, held)
             raise

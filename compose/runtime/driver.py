@@ -22,7 +22,7 @@ from ..plan.state import StateScheduler
 from .calls import begin, isolated
 from .context import State, Turn
 from .ending import Ending
-from .group import Group, Halted, is_only
+from .group import Group, Halted, Unanswered, is_only
 from .inputs import give, has_chunks, origin_of, pipes_of, value_for
 from .pipe import Pipe, Producer, Stream
 from .routing import answer, answer_now
@@ -216,7 +216,7 @@ class Driver(Group):
         except BaseException as error:
             self.let_cancel_through(error)
             if is_only(error, Halted):
-                if not pipe.closed:
+                if not pipe.closed or isinstance(error, Unanswered):
                     self.stop(error)
             elif self.out and pipe.written and job.node.name in self.plan.wanted[True]:
                 self.out.hurry()

@@ -22,6 +22,10 @@ class Halted(BaseException):
     """
 
 
+class Unanswered(Halted):
+    """A producer that nobody reads any more still has an open question."""
+
+
 def is_only(error: BaseException, kind: type[BaseException]) -> bool:
     """Whether `error` is a `kind`, or a group of them out of a node's own task group."""
     if isinstance(error, BaseExceptionGroup):
