@@ -6,7 +6,10 @@ import re
 from pathlib import Path
 from typing import Literal, get_args
 
+from ..compose.app import Runnable
+from ..compose.durable.threads import Snapshot
 from ..compose.introspect import plan_of
+from ..compose.plan.model import Plan
 from .flowchart import flowchart
 from .sketch import Sketch
 
@@ -30,18 +33,43 @@ class _Diagram(str):
 
 
 def to_mermaid(
-    graph: object, *, direction: Direction = "TD", depth: int | None = None, types: bool = True
+    graph: object,
+    *,
+    direction: Direction = "TD",
+    depth: int | None = None,
+    types: bool = True,
+    run: Snapshot | None = None,
 ) -> str:
     """Draw a builder or a `Runnable` as a Mermaid flowchart.
 
     `depth` is how many levels of subgraphs to open: 0 draws each as one node, and `None` opens
     all. `types=False` leaves the types off the edges. A builder that does not compile is drawn
     with its errors in red, and is not frozen. The same graph always gives the same text.
+    `run`, a result of `threads.get` or `threads.history`, marks what has run and where it waits.
     """
     _check_options(direction, depth)
+    if run is not None and not isinstance(run, Snapshot):
+        raise TypeError(f"run is {run!r:.60}: give the result of `await app.threads.get(id)`")
     plan, diagnostics = plan_of(graph)
     sketch = Sketch(plan, diagnostics, depth=depth, types=types)
+    if run:
+        _mark_run(sketch, run, graph)
     return _Diagram(flowchart(sketch, plan.name, direction))
+
+
+def _mark_run(sketch: Sketch, run: Snapshot, graph: object) -> None:
+    """A later mark replaces an earlier one, as a node of a loop may have run and be due again."""
+    # A lone function is the root of its run, but is drawn as a node.
+    root: tuple[str, ...] = ()
+    if isinstance(graph, Runnable) and not isinstance(graph._node.body, Plan):
+        root = (graph.name,)
+    if root and run.status == "finished" and not run._end.get("abandoned"):
+        sketch.mark([root], "ran")
+    sketch.mark(((*root, *path) for path in run._finished), "ran")
+    sketch.mark(((name,) for name in run.next), "next")
+    for interrupt in run.interrupts:
+        path = (*root, *interrupt.path)
+        sketch.mark((path[: n + 1] for n in range(len(path))), "waiting")
 
 
 class MermaidGenerator:

@@ -24,9 +24,14 @@ _SHAPES = {
 }
 _LINES = {"edge": ("normal", "arrow"), "arm": ("dotted", "arrow"), "read": ("dotted", "bullet")}
 
-# All else keeps the viewer's theme. A fault sets both fill and text, to read on any page.
+# All else keeps the viewer's theme. A mark sets both fill and text, to read on any page.
 _RED = "stroke:#e03131,stroke-width:2px"
-_FAULT_STYLES = {"fault": f"fill:#ffe3e3,color:#7d1010,{_RED}", "faultInside": _RED}
+_MARKS = {  # the inside and the outline; a frame gets only the outline
+    "fault": ("fill:#ffe3e3,color:#7d1010", _RED),
+    "ran": ("fill:#d3f9d8,color:#14451f", "stroke:#2f9e44,stroke-width:2px"),
+    "next": ("fill:#d0ebff,color:#0b3a66", "stroke:#1971c2,stroke-width:2px"),
+    "waiting": ("fill:#fff3bf,color:#5c3c00", "stroke:#f08c00,stroke-width:3px"),
+}
 
 # Mermaid finds HTML, Markdown, maths, icons and directives in a label, even between quotes.
 _MARKUP = re.compile(
@@ -57,7 +62,7 @@ def flowchart(sketch: Sketch, title: str, direction: str) -> str:
     inner_direction = direction.replace("TD", "TB")
     nodes: dict[Box, Any] = {}
     for box in reversed(sketch.boxes):
-        texts = [box.text, *box.faults]
+        texts = [box.text, *box.pauses, *filter(None, [box.progress]), *box.faults]
         nodes[box] = _mermaid_py().Node(
             box.id,
             _label([" - ".join(texts)] if box.inside else texts),  # a frame has room for one line
@@ -70,7 +75,7 @@ def flowchart(sketch: Sketch, title: str, direction: str) -> str:
     chart = _mermaid_py().FlowChart(_yaml_string(title), outermost, links, direction)
     lines = chart.script.split("\n")
     head, statements = lines[:4], filter(None, lines[4:])
-    return "\n".join([*head, *_indented([*statements, *_fault_styles(sketch)]), ""])
+    return "\n".join([*head, *_indented([*statements, *_styles(sketch)]), ""])
 
 
 def _link(arrow: Arrow, nodes: dict[Box, Any]) -> Any:
@@ -81,13 +86,14 @@ def _link(arrow: Arrow, nodes: dict[Box, Any]) -> Any:
     return _mermaid_py().Link(source, target, shape=shape, head_right=head, message=label)
 
 
-def _fault_styles(sketch: Sketch) -> Iterator[str]:
+def _styles(sketch: Sketch) -> Iterator[str]:
     """mermaid-py cannot style a link, and loses the styles of nodes inside a subgraph."""
-    faulty = [box for box in sketch.boxes if box.faults]
-    for name, style in _FAULT_STYLES.items():
-        if ids := [box.id for box in faulty if bool(box.inside) == (name == "faultInside")]:
-            yield f"classDef {name} {style}"
-            yield f"class {','.join(ids)} {name}"
+    for mark, (inside, outline) in _MARKS.items():
+        marked = [box for box in sketch.boxes if mark == ("fault" if box.faults else box.progress)]
+        for name, style in (mark, f"{inside},{outline}"), (f"{mark}Inside", outline):
+            if ids := [box.id for box in marked if bool(box.inside) == (name != mark)]:
+                yield f"classDef {name} {style}"
+                yield f"class {','.join(ids)} {name}"
     if numbers := [str(number) for number, arrow in enumerate(sketch.arrows) if arrow.faults]:
         yield f"linkStyle {','.join(numbers)} {_RED}"
 

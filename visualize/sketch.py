@@ -32,6 +32,7 @@ MAX_BOXES = 100_000
 
 BoxKind = Literal["node", "terminal", "graph", "join", "constant", "note"]
 ArrowKind = Literal["edge", "arm", "read"]
+Progress = Literal["", "ran", "next", "waiting"]
 
 # These are marked on the arrow at fault, if there is one; all others, on a node.
 _OF_VALUES = {"TYPE_MISMATCH", "UNKNOWN_FIELD", "MISSING_INPUT", "NO_CONCAT", "JOIN_NEVER_READY"}
@@ -48,6 +49,8 @@ class Box:
     text: str
     inside: list[Box] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    pauses: list[str] = field(default_factory=list)
+    progress: Progress = ""
 
 
 @dataclass(slots=True)
@@ -98,6 +101,12 @@ class Sketch:
         self._claimed.update(found)
         return list(dict.fromkeys(error.code for error in found))
 
+    def mark(self, paths: Iterable[Path], progress: Progress) -> None:
+        """A path that is not drawn, such as one in a closed subgraph, is passed over."""
+        for path in paths:
+            if (box := self.at_path.get(path)) and box.kind != "terminal":
+                box.progress = progress
+
     def _mark_nearest_box(self, error: Diagnostic, graph: str) -> None:
         path = error.path
         while path and path not in self.at_path:
@@ -139,6 +148,8 @@ class _Level:
             box = self.add_box("terminal", _name(name))
         else:
             box = self.add_box("graph" if isinstance(body, Plan) else "node", _title(node))
+        sides = {"pause before": node.interrupt_before, "pause after": node.interrupt_after}
+        box.pauses += (text for text, pauses in sides.items() if pauses)
         sketch.at_path[*self.path, name] = self.entries[name] = self.exits[name] = box
         if isinstance(body, Plan) and (sketch.depth is None or self.level < sketch.depth):
             inner = _Level(sketch, body, path, box.inside, self.level + 1)
