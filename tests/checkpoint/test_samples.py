@@ -1,0 +1,51 @@
+"""Stores that an earlier release wrote still open, and their runs go on."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from checkpoint.samples.graphs import PARCEL, Note, Tally, chat, ran, shipping
+from edgewise.compose import Resume
+from edgewise.compose.checkpoint import FileCheckpointer, SqliteCheckpointer
+
+SAMPLES = Path(__file__).with_name("samples")
+STORES = {"sqlite-v1.db": SqliteCheckpointer, "file-v1": FileCheckpointer}
+
+
+@pytest.fixture(params=STORES)
+def store(request, tmp_path):
+    copy = shutil.copytree(SAMPLES, tmp_path / "samples")
+    ran.clear()
+    with STORES[request.param](copy / request.param) as store:
+        assert store.threads() == ["chat/é", "paused"]
+        yield store
+
+
+async def test_a_paused_run_goes_on_and_repeats_nothing(store):
+    app = shipping().compile(checkpointer=store)
+    snapshot = await app.threads.get("paused")
+    assert (snapshot.status, snapshot.next, snapshot.state) == ("paused", ("ship",), Tally(2))
+    [question] = snapshot.interrupts
+    assert question.path == ("ship", "items", "confirm")
+    # Unlike ==, repr compares classes, and lets nan equal itself.
+    assert repr(question.payload) == repr(PARCEL)
+
+    output = await app.invoke(Resume(answers={question.id: 3}), thread_id="paused")
+    assert repr(output) == repr([("book", PARCEL), ("blue vase x3", PARCEL)])
+    assert ran == ["confirm vase"]
+
+
+async def test_a_finished_conversation_takes_another_turn(store):
+    app = chat().compile(checkpointer=store)
+    snapshot = await app.threads.get("chat/é")
+    assert snapshot.status == "finished"
+    assert repr(snapshot.output["parcel"]) == repr(PARCEL)
+    history = await app.threads.history("chat/é")
+    assert [len(past.state["notes"]) for past in history] == [1, 2, 3, 4]
+
+    state = await app.invoke({"notes": [Note(text="three")]}, thread_id="chat/é")
+    reply = "A reply that is long enough to be stored only once, to "
+    expected = [Note(text=start + end) for end in ("one", "two", "three") for start in ("", reply)]
+    assert state["notes"] == expected
+    assert ran == ["reply"]
