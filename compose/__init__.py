@@ -20,6 +20,7 @@ from .build.handles import Node, const, first_of
 from .build.stategraph import StateGraph
 from .build.workflow import Workflow
 from .control import Command, Overwrite, Resume, Retry, Send, at
+from .durable.snapshot import Snapshot
 from .errors import (
     CompileError,
     Diagnostic,
@@ -62,6 +63,7 @@ __all__ = [
     "RunError",
     "Runnable",
     "Send",
+    "Snapshot",
     "StateGraph",
     "Workflow",
     "at",

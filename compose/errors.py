@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Path = tuple[str, ...]
@@ -59,11 +59,16 @@ class RunError(EdgewiseError):
 
 @dataclass(frozen=True, slots=True)
 class Interrupt:
-    """One open question or pause: `Resume(answers={id: value})` answers it."""
+    """One open question or pause: `Resume(answers={id: value})` answers it.
+
+    `expect` is the type of the answer, as text. A pause before or after a node takes none.
+    """
 
     id: str
     path: Path
     payload: Any
+    expect: str | None = field(default=None, compare=False)
+    takes_answer: bool = field(default=True, compare=False)
 
 
 class Interrupted(EdgewiseError):

@@ -19,7 +19,7 @@ from ..runtime.tasks import task_types
 from ..types import Type, parse
 from .answers import answer_records
 from .journal import Journal
-from .state import update_records
+from .state import restore, update_records
 from .story import ROOT, Record, Story
 from .thread import Thread
 
@@ -41,6 +41,26 @@ class Storage:
         if not self._made or self._made[0] != tasks:
             self._made = tasks, Codec([*self._types, *tasks])
         return self._made[1]
+
+    def interrupts(self, story: Story, known: dict[str, Any]) -> list[Interrupt]:
+        """A payload whose class only a call inside a node declares comes back as a dict."""
+        found = []
+        for ask in story.open:
+            is_known = ask["id"] in known
+            payload = (
+                known[ask["id"]] if is_known else self.codec.decode(ask["value"], lenient=True)
+            )
+            found.append(
+                Interrupt(
+                    ask["id"], tuple(ask["path"]), payload, ask.get("expect"), "stop" not in ask
+                )
+            )
+        return found
+
+    def state(self, record: Record) -> Any:
+        schema = self.node.body.schema if isinstance(self.node.body, Plan) else None
+        value = restore(record, schema, self.codec)
+        return schema.view(schema.first_values(with_defaults=True) | value) if schema else value
 
     async def run(self, turn: Turn, run: Run, given: Any, chunks: bool, out: Pipe | None) -> Any:
         """If it fails before its first flush, the thread stays exactly as it was."""
@@ -123,7 +143,7 @@ class Storage:
         thread = journal.thread
         if is_only(error, Halted) and (still_open := journal.still_open()):
             await _end(journal, "paused", open=still_open)
-            asked = interrupts(thread.story, self.codec, journal.asked)
+            asked = self.interrupts(thread.story, journal.asked)
             raise journal.refusal or Interrupted(thread.id, asked) from None
         if thread.saved:
             try:
@@ -137,15 +157,3 @@ async def _end(journal: Journal, status: str, **more: Any) -> None:
     journal.thread.add({"kind": "end", "status": status, "next": journal.next, **more})
     with anyio.CancelScope(shield=True):
         await journal.thread.flush()
-
-
-def interrupts(story: Story, codec: Codec, known: dict[str, Any]) -> list[Interrupt]:
-    """A payload whose class only a call inside a node declares comes back as a dict."""
-    return [
-        Interrupt(
-            ask["id"],
-            tuple(ask["path"]),
-            known[ask["id"]] if ask["id"] in known else codec.decode(ask["value"], lenient=True),
-        )
-        for ask in story.open
-    ]

@@ -7,6 +7,8 @@ and kinds, and must never lose one.
 from collections.abc import Iterable
 from typing import Any, Self
 
+from ..errors import RunError
+
 Record = dict[str, Any]
 
 ROOT = ""  # the address of the root turn
@@ -36,6 +38,13 @@ class Story:
         self.waiting: set[str] = set()  # turns that asked, and have had no answer since
 
     def add(self, record: Record) -> None:
+        try:
+            self._add(record)
+        except (KeyError, TypeError) as error:
+            problem = f"a stored {record.get('kind')!r} record is not as it was written: {error!r}"
+            raise RunError("CORRUPT_CHECKPOINT", problem) from None
+
+    def _add(self, record: Record) -> None:
         kind = record["kind"]
         if kind == "run":
             self._begin(record)
@@ -43,7 +52,7 @@ class Story:
             self.end = None
         elif kind in ("step", "end"):
             self.next = record["next"]
-            self.end = record if kind == "end" else None
+            self.end = record if kind == "end" and record["status"] else None
         elif kind == "state":
             self.states[record["at"]] = record
             self.state = record if record["at"] == ROOT else self.state

@@ -5,58 +5,15 @@ from __future__ import annotations
 import builtins
 import os
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from ..checkpoint.log import Log
-from ..errors import Interrupt, RunError
-from ..plan.model import Plan
-from ..runtime.pipe import summary
-from .state import restore, update_records
-from .storage import Storage, interrupts
+from ..errors import RunError
+from .snapshot import Snapshot, Status
+from .state import update_records
+from .storage import Storage
 from .story import Record, Story
 from .thread import Thread, check_thread_id, must_exist, off_loop
-
-Status = Literal["running", "paused", "failed", "finished"]
-
-
-class Snapshot:
-    """A thread at one moment.
-
-    `status` is `"running"`, `"paused"`, `"failed"` or `"finished"`; a cancelled or crashed run has
-    failed. `next` names the root's nodes that were to run, and `interrupts` the open questions.
-    """
-
-    def __init__(self, storage: Storage, thread_id: str, story: Story, status: Any) -> None:
-        self.thread_id = thread_id
-        self.status: Status = status
-        self.next: tuple[str, ...] = tuple(story.next)
-        self.interrupts: list[Interrupt] = interrupts(story, storage.codec, {})
-        self._storage, self._state, self._end = storage, story.state, story.end or {}
-        self._position: int | None = None  # how many records lead up to it
-        self._finished = [r["path"] for (kind, _), r in story.results.items() if kind == "node"]
-
-    @cached_property
-    def state(self) -> Any:
-        """The root graph's state, or None if it has none."""
-        body = self._storage.node.body
-        schema = body.schema if isinstance(body, Plan) else None
-        if not self._state:
-            return None
-        value = restore(self._state, schema, self._storage.codec)
-        return schema.view(schema.first_values(with_defaults=True) | value) if schema else value
-
-    @cached_property
-    def output(self) -> Any:
-        """What the run gave, or None if it has not finished."""
-        if "value" not in self._end:
-            finished = self.status == "finished" and not self._end.get("abandoned")
-            return self.state if finished else None
-        value: Any = self._storage.codec.decode(self._end["value"])
-        return summary(value, self._storage.node.output) if self._end["chunks"] else value
-
-    def __repr__(self) -> str:
-        return f"<Snapshot of {self.thread_id!r}: {self.status}, next {self.next}>"
 
 
 class Threads:

@@ -10,7 +10,7 @@ PUBLIC = {
     *("Graph", "Chain", "Workflow", "Runnable", "runnable", "Node", "passthrough"),
     *("START", "END", "const", "first_of", "Context", "at", "concat", "register_concat"),
     *("StateGraph", "Command", "Send", "Overwrite", "Retry", "each"),
-    *("Resume", "Interrupt", "Interrupted", "task"),
+    *("Resume", "Interrupt", "Interrupted", "Snapshot", "task"),
     *("Event", "NodeStarted", "NodeFinished", "NodeFailed", "NodeStopped", "Chunk", "Emitted"),
     *("EdgewiseError", "CompileError", "RunError", "Diagnostic", "GraphWarning"),
 }

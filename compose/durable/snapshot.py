@@ -1,0 +1,49 @@
+"""What `app.threads` tells of a thread."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from ..errors import Interrupt
+from ..runtime.pipe import summary
+
+if TYPE_CHECKING:  # the stores load on use
+    from .storage import Storage
+    from .story import Story
+
+Status = Literal["running", "paused", "failed", "finished"]
+
+
+class Snapshot:
+    """A thread at one moment.
+
+    `status` is `"running"`, `"paused"`, `"failed"` or `"finished"`; a cancelled or crashed run has
+    failed. `next` names the root's nodes that were to run, and `interrupts` the open questions.
+    """
+
+    def __init__(self, storage: Storage, thread_id: str, story: Story, status: Any) -> None:
+        self.thread_id = thread_id
+        self.status: Status = status
+        self.next: tuple[str, ...] = tuple(story.next)
+        self.interrupts: list[Interrupt] = storage.interrupts(story, {})
+        self._storage, self._state, self._end = storage, story.state, story.end or {}
+        self._position: int | None = None  # how many records lead up to it
+        self._finished = [r["path"] for (kind, _), r in story.results.items() if kind == "node"]
+
+    @cached_property
+    def state(self) -> Any:
+        """The root graph's state, or None if it has none."""
+        return self._storage.state(self._state) if self._state else None
+
+    @cached_property
+    def output(self) -> Any:
+        """What the run gave, or None if it has not finished."""
+        if "value" not in self._end:
+            finished = self.status == "finished" and not self._end.get("abandoned")
+            return self.state if finished else None
+        value: Any = self._storage.codec.decode(self._end["value"])
+        return summary(value, self._storage.node.output) if self._end["chunks"] else value
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {self.thread_id!r}: {self.status}, next {self.next}>"
