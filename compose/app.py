@@ -14,7 +14,7 @@ from .build.lower import Compiled, Lowering, default_name
 from .check.stages import entry_feed
 from .check.storage import check_storage
 from .control import Resume
-from .errors import CompileError, GraphWarning, RunError, note
+from .errors import CompileError, GraphWarning, RunError, file_and_line, note
 from .events import Event, Hook
 from .plan.model import Node, Plan
 from .runtime.entry import CallOptions, Entry, as_hooks
@@ -69,9 +69,8 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
         if errors := [fault for fault in found if fault.severity == "error"]:
             raise CompileError(title, errors)
         for warning in found:
-            file, _, line = warning.location.rpartition(":")
             text = f"{warning.code}  {warning.message}; {warning.hint}"
-            warnings.warn_explicit(text, GraphWarning, file, int(line))
+            warnings.warn_explicit(text, GraphWarning, *file_and_line(warning.location))
         for builder, _ in lowering.plans:
             builder._frozen = True
         made.types += tuple(parse(each, site.scope) for each in types)

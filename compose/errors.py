@@ -1,6 +1,7 @@
 """Diagnostics, exceptions, and the wording that they share."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -87,6 +88,12 @@ class Interrupted(EdgewiseError):
 
 class GraphWarning(UserWarning):
     """A graph compiles, but probably does not do what its author meant."""
+
+
+def file_and_line(location: str) -> tuple[str, int]:
+    """From `file:line`, or `file:line:column`."""
+    found = re.fullmatch(r"(.*?):(\d+)(?::\d+)?", location, re.DOTALL)
+    return (found[1], int(found[2])) if found else (location, 0)
 
 
 def show_location(location: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ..check import check_plan
 from ..check.report import Complain, Report
-from ..errors import Diagnostic, Path, show_location
+from ..errors import Diagnostic, Path, file_and_line, show_location
 from ..plan.model import MAX_DEPTH, Each, Intake, Node, Plan
 from ..plan.sources import END, START
 from ..types import ANY, Type, parse
@@ -61,12 +61,7 @@ class Lowering:
 
     def diagnostics(self) -> list[Diagnostic]:
         """In the order of the user's lines."""
-
-        def place(fault: Diagnostic) -> tuple[str, int]:
-            file, _, line = fault.location.rpartition(":")
-            return file, int(line) if line.isdigit() else 0
-
-        return sorted(self.found, key=place)
+        return sorted(self.found, key=lambda fault: file_and_line(fault.location))
 
     def root(self, thing: object, name: str, site: Site) -> Node:
         report = Report()
