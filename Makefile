@@ -16,7 +16,7 @@ help:
 	@echo "make test     run the tests (ARGS='-k mermaid' goes to pytest)"
 	@echo "make lint     run ruff, mypy and import-linter"
 	@echo "make bench    measure against other libraries (ARGS=chain picks a workload)"
-	@echo "make servers  install the Mermaid parser and the model server that some tests need"
+	@echo "make servers  install the Mermaid parser, the model server and the models that some tests need"
 
 demo: $(UV)
 	$(RUN) --no-dev python examples/rag.py docs "How do I route a value by its type?"
@@ -39,7 +39,8 @@ $(UV):
 	.tools/bin/python -m pip install --quiet --disable-pip-version-check uv
 
 # Each install makes its target last, so one that was interrupted starts over.
-servers: .servers/mermaid/installed .servers/llama/installed .servers/smollm2.gguf
+servers: .servers/mermaid/installed .servers/llama/installed .servers/smollm2.gguf \
+	.servers/minilm/installed
 
 need = command -v $(1) >/dev/null || { echo "make servers needs $(1) on PATH: $(2)" >&2; exit 1; }
 
@@ -60,3 +61,8 @@ need = command -v $(1) >/dev/null || { echo "make servers needs $(1) on PATH: $(
 	mkdir -p $(@D)
 	HF_HUB_DISABLE_TELEMETRY=1 $(UV) run --script $< $@.partial
 	mv $@.partial $@
+
+.servers/minilm/installed: | $(UV)
+	HF_HUB_DISABLE_TELEMETRY=1 $(UV) tool run --from huggingface-hub hf download --quiet \
+		Xenova/all-MiniLM-L6-v2 tokenizer.json onnx/model.onnx --local-dir $(@D)
+	touch $@

@@ -1,9 +1,10 @@
 """Retrieval quality: nDCG@10 of `SqliteIndex`, through a compiled chain.
 
-    python benchmarks/scifact.py FOLDER
+    python benchmarks/scifact.py FOLDER [--embedder MODEL] [--index FILE]
 
 FOLDER holds SciFact (Wadden et al., 2020) in BEIR's layout: corpus.jsonl, queries.jsonl and
-qrels/test.tsv. The exit status is 1 if the score is under the target.
+qrels/test.tsv. The exit status is 1 if the score is under the target. Embedding takes minutes;
+with --index a second run finds the vectors in that file.
 """
 
 import argparse
@@ -15,11 +16,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 
-from edgewise.components import Document, SqliteIndex, load_documents
+from edgewise.components import Document, LocalEmbedder, SqliteIndex, load_documents
 from edgewise.compose import Chain, EdgewiseError
 
 DEPTH = 10
-TARGET = 0.67
+WORDS_TARGET, HYBRID_TARGET = 0.67, 0.71
 
 
 def read_labels(path: Path) -> dict[str, dict[str, int]]:
@@ -44,18 +45,20 @@ def ids(documents: list[Document]) -> list[str]:
     return [document.id for document in documents]
 
 
-def measure(folder: Path) -> float:
+def measure(folder: Path, model: str | None, file: str) -> float:
     corpus = load_documents(folder / "corpus.jsonl")
     queries = {query.id: query.text for query in load_documents(folder / "queries.jsonl")}
     labels = read_labels(folder / "qrels" / "test.tsv")
-    with SqliteIndex() as index:
+    with SqliteIndex(file, LocalEmbedder(model) if model else None) as index:
         search = Chain[str]().then(index.retriever(top_k=DEPTH)).then(ids).compile()
         started = time.perf_counter()
-        index.sync.add(corpus)
+        changed = index.sync.add(corpus)
         indexed = time.perf_counter()
         scores = [ndcg(search.sync.invoke(queries[id]), labels[id]) for id in labels]
         searched = time.perf_counter()
-    print(f"{len(corpus):,} documents indexed in {indexed - started:.1f} s")
+    print(
+        f"{len(corpus):,} documents, {changed:,} of them new, indexed in {indexed - started:.1f} s"
+    )
     print(f"{len(scores):,} queries, {(searched - indexed) / len(scores) * 1000:.1f} ms each")
     return fmean(scores)
 
@@ -63,12 +66,16 @@ def measure(folder: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure nDCG@10 on SciFact.")
     parser.add_argument("folder", type=Path, help="the data set, in BEIR's layout")
+    parser.add_argument("--embedder", help="an ONNX model's folder or hub name, for hybrid search")
+    parser.add_argument("--index", default=":memory:", help="a file to keep the index in")
+    args = parser.parse_args()
+    target = HYBRID_TARGET if args.embedder else WORDS_TARGET
     try:
-        score = measure(parser.parse_args().folder)
+        score = measure(args.folder, args.embedder, args.index)
     except (EdgewiseError, OSError) as error:
         sys.exit(f"error: {error}")
-    print(f"nDCG@{DEPTH} {score:.4f} (target {TARGET})")
-    sys.exit(score < TARGET)
+    print(f"nDCG@{DEPTH} {score:.4f} (target {target})")
+    sys.exit(score < target)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""From the text of one file to its documents."""
+"""From the content of one file to its documents."""
 
+import io
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,28 @@ def read_html(text: str, source: str, report: Callable[[str], None]) -> list[Doc
     if about and about.document.title:
         document.metadata["title"] = about.document.title
     return [document]
+
+
+def read_pdf(data: bytes, source: str, report: Callable[[str], None]) -> list[Document]:
+    with needs_extra("documents", "load_documents"):
+        import pypdf
+    try:
+        file = pypdf.PdfReader(io.BytesIO(data))
+        pages = [page.extract_text().replace("\f", "\n").strip() for page in file.pages]
+        title = file.metadata and file.metadata.title
+    except pypdf.errors.FileNotDecryptedError:
+        raise LoadError("it needs a password; save a copy without one") from None
+    except Exception as error:  # a damaged file raises errors of many classes
+        raise LoadError(f"it cannot be read as PDF ({error})") from None
+    blank = [str(number) for number, page in enumerate(pages, 1) if not page]
+    if len(blank) == len(pages):
+        raise LoadError("it holds no text; a scan needs OCR first")
+    if blank:
+        report(f"only in part: no text on page {', '.join(blank)}; a scan needs OCR first")
+    metadata = {"source": source, "pages": len(pages)} | ({"title": str(title)} if title else {})
+    # A form feed ends each page. A font's faulty table can give half a surrogate pair.
+    text = "\f\n\n".join(pages).encode(errors="replace").decode()
+    return [Document(id=source, text=text, metadata=metadata)]
 
 
 def read_json_lines(text: str, source: str, report: Callable[[str], None]) -> list[Document]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .documents import Document
 from .errors import LoadError, SkippedFileWarning, needs_extra
-from .formats import READERS, read_text
+from .formats import READERS, read_pdf, read_text
 
 _Skip = Callable[[Path, str], None]
 
@@ -20,7 +20,7 @@ def load_documents(
     on_skip: Callable[[str, str], object] | None = None,
     max_bytes: int = 100_000_000,
 ) -> list[Document]:
-    """Read a file, or all text, Markdown, HTML and JSON Lines under a folder (extra `documents`).
+    """Read a file, or a folder's text, Markdown, HTML, JSON Lines and PDF (extra `documents`).
 
     Each document has its file's path as `metadata["source"]`. Whatever is left out, such as a
     hidden, binary or unreadable file or one over `max_bytes`, is named with its reason: to
@@ -75,10 +75,10 @@ def _walk(root: Path, skip: _Skip) -> Iterator[Path]:
                 skip(entry, "it is a link to a folder")
             elif os.path.isdir(entry):
                 below.append(entry)
-            elif entry.suffix.lower() in READERS:
+            elif entry.suffix.lower() in (*READERS, ".pdf"):
                 yield entry
             else:
-                skip(entry, "its ending is not that of text, Markdown, HTML or JSON Lines")
+                skip(entry, "its ending is not that of text, Markdown, HTML, JSON Lines or PDF")
         folders += reversed(below)
 
 
@@ -94,6 +94,8 @@ def _read(file: Path, max_bytes: int, report: Callable[[str], None]) -> list[Doc
         raise LoadError("there is no such file or folder") from None
     except OSError as error:
         raise LoadError(f"it cannot be read ({error.strerror})") from None
+    if file.suffix.lower() == ".pdf":
+        return read_pdf(data, _source(file), report)
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
     return READERS.get(file.suffix.lower(), read_text)(text, _source(file), report)
 
@@ -116,7 +118,7 @@ def _decode(data: bytes) -> str:
 
 
 def _nothing_in(folder: Path, skipped: list[tuple[str, str]]) -> LoadError:
-    lines = [f"no documents in {_source(folder)}: it needs a .txt, .md, .html or .jsonl file"]
+    lines = [f"no documents in {_source(folder)}: it needs a .txt, .md, .html, .jsonl or .pdf file"]
     lines += [f"  skipped {source}: {reason}" for source, reason in skipped[:10]]
     if skipped[10:]:
         lines.append(f"  and {len(skipped) - 10} more")

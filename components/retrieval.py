@@ -1,18 +1,25 @@
 """The embedded search index, and the node that queries it."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import anyio.to_thread
 
 from ..compose import Context, Runnable
 from .documents import Document
-from .errors import SearchError
+from .embedders import Embedder
+from .errors import SearchError, needs_extra
 from .filters import conditions
+from .fusion import fuse_ranks
 from .options import check_count, overlay
 from .sqlite_store import SqliteStore
+
+# How many passages each ranking brings to the fusion, at least.
+_CANDIDATES = 100
+# At four tokens a character at most, so much of a query stays within OpenAI's limit for an input.
+_EMBEDDED_CHARACTERS = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,18 +43,48 @@ class RetrieverOptions:
 class SqliteIndex:
     """Documents in a SQLite file, or in memory, ranked by BM25 over their text and `title`.
 
-    A file that is not an index, is damaged or has a newer format raises `SearchError`, and is
-    never written to. One index serves any number of tasks and threads. `sync` has blocking
-    forms of `add` and `delete`, and a `with` block closes the index.
+    With an `embedder` they are also ranked by meaning, and the two rankings are fused. A file
+    that is not an index, is damaged, has another format or was made with another embedder raises
+    `SearchError`, and is never written to. One index serves any number of tasks and threads.
+    `sync` has blocking forms of `add` and `delete`, and a `with` block closes the index.
     """
 
-    def __init__(self, path: str | os.PathLike[str] = ":memory:") -> None:
-        self._store = SqliteStore(path)
-        self.sync = _BlockingIndex(self._store)
+    def __init__(
+        self, path: str | os.PathLike[str] = ":memory:", embedder: Embedder | None = None
+    ) -> None:
+        if embedder is not None and not (
+            isinstance(getattr(embedder, "model", None), str) and hasattr(embedder, "invoke")
+        ):
+            raise TypeError(
+                "an embedder has a `model` name and `async invoke(texts)`, as LocalEmbedder(name) "
+                f"does; this {type(embedder).__name__} has not"
+            )
+        self._embedder = embedder
+        self._store = SqliteStore(path, None if embedder is None else embedder.model)
+        self.sync = _BlockingIndex(self)
 
-    async def add(self, documents: Iterable[Document]) -> int:
-        """Store all the documents or none, replacing by id. Gives how many were new or changed."""
-        return await anyio.to_thread.run_sync(self.sync.add, documents)
+    async def add(
+        self, documents: Iterable[Document], *, prune: Mapping[str, object] | bool = False
+    ) -> int:
+        """Store all the documents or none, replacing by id. Gives how many were new or changed.
+
+        Only texts that the index lacks are embedded. A `Splitter`'s last passage of a document
+        removes those that came after it. `prune=True` removes every document but these, and a
+        filter as `prune` does so among the documents that pass it.
+        """
+        scope = [] if isinstance(prune, bool) else conditions(prune)
+        if not (scope or isinstance(prune, bool)):
+            raise ValueError('prune is True, or a filter such as prune={"source": path}')
+        given = await anyio.to_thread.run_sync(_listed, documents)
+        vectors: dict[str, bytes] = {}
+        if self._embedder is not None:
+            known = await anyio.to_thread.run_sync(self._store.vectors_for, given)
+            vectors = {text: vector for text, vector in known.items() if vector}
+            missing = [text for text in known if text not in vectors]
+            vectors.update(zip(missing, await _embed(self._embedder, missing), strict=True))
+        return await anyio.to_thread.run_sync(
+            self._store.add, given, vectors, scope if prune else None
+        )
 
     async def delete(
         self, ids: Iterable[str] | None = None, *, filter: Mapping[str, object] | None = None
@@ -58,13 +95,13 @@ class SqliteIndex:
     def retriever(
         self, top_k: int = 5, *, require_filter: bool = False
     ) -> Runnable[str, list[Document]]:
-        """A node from any text to the `top_k` best documents that share a word with it.
+        """A node from any text to the `top_k` best documents.
 
         With `require_filter`, a run whose `RetrieverOptions` hold no filter is refused.
         """
         defaults = RetrieverOptions(top_k=top_k)
 
-        def search(query: str, ctx: Context) -> list[Document]:
+        async def search(query: str, ctx: Context) -> list[Document]:
             layers = ctx.options(RetrieverOptions)
             wanted = [test for layer in layers for test in conditions(layer.filter or {})]
             if require_filter and not wanted:
@@ -72,7 +109,15 @@ class SqliteIndex:
                     "this retriever requires a filter: "
                     'pass options=[RetrieverOptions(filter={"tenant": ...})] to the call'
                 )
-            return self._store.search(query, overlay(defaults, layers).top_k or top_k, wanted)
+            count = overlay(defaults, layers).top_k or top_k
+            read = self._store.search
+            if self._embedder is None or not query.strip():
+                return (await anyio.to_thread.run_sync(read, query, None, count, wanted))[0]
+            opening = query.strip()[:_EMBEDDED_CHARACTERS].encode(errors="replace").decode()
+            [vector] = await _embed(self._embedder, [opening])
+            depth = max(count, _CANDIDATES)
+            rankings = await anyio.to_thread.run_sync(read, query, vector, depth, wanted)
+            return fuse_ranks(rankings)[:count]
 
         return Runnable(search, name="retriever")
 
@@ -87,13 +132,31 @@ class SqliteIndex:
         self.close()
 
 
-class _BlockingIndex:
-    def __init__(self, store: SqliteStore) -> None:
-        self._store = store
+def _listed(documents: Iterable[Document]) -> list[Document]:
+    return [documents] if isinstance(documents, Document) else list(documents)
 
-    def add(self, documents: Iterable[Document]) -> int:
+
+async def _embed(embedder: Embedder, texts: list[str]) -> list[bytes]:
+    with needs_extra("local", "an index with an embedder"):
+        from .vectors import embed
+    return await embed(embedder, texts)
+
+
+async def _call(function: Callable[[], Awaitable[Any]]) -> Any:
+    return await function()
+
+
+class _BlockingIndex:
+    def __init__(self, index: SqliteIndex) -> None:
+        self._index, self._store = index, index._store
+        self._wait = Runnable[Callable[[], Awaitable[int]], int](_call, name="add").sync.invoke
+
+    def add(
+        self, documents: Iterable[Document], *, prune: Mapping[str, object] | bool = False
+    ) -> int:
         """`SqliteIndex.add`, blocking."""
-        return self._store.add([documents] if isinstance(documents, Document) else documents)
+        given = _listed(documents)  # in the caller's thread, to which a cursor may be bound
+        return self._wait(lambda: self._index.add(given, prune=prune))
 
     def delete(
         self, ids: Iterable[str] | None = None, *, filter: Mapping[str, object] | None = None

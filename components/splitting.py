@@ -1,5 +1,7 @@
 """Cutting documents into passages."""
 
+import re
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 
 from ..compose import Runnable
@@ -16,7 +18,8 @@ class Splitter(Runnable[Sequence[Document] | Document, list[Document]]):
 
     It cuts at the largest boundary that fits: a Markdown heading, paragraph, sentence or word.
     Neighbours share up to `overlap` characters. A passage has the id `<document id>#<number>`
-    and its document's metadata, with that id as `parent` and its own offset as `start`.
+    and its document's metadata, with that id as `parent` and its own offset as `start`. The
+    final one has `last`, and those of a PDF have the `page` that they start on.
     """
 
     def __init__(self, size: int = 1000, overlap: int = 0) -> None:
@@ -35,15 +38,21 @@ class _Cutter:
         self._window = size * _WINDOW
 
     def invoke(self, documents: Sequence[Document] | Document) -> list[Document]:
-        return [
-            Document(
-                id=f"{document.id}#{number}",
-                text=passage,
-                metadata={**document.metadata, "parent": document.id, "start": start},
-            )
-            for document in ([documents] if isinstance(documents, Document) else documents)
-            for number, (start, passage) in enumerate(self._cut(document.text))
-        ]
+        given = [documents] if isinstance(documents, Document) else documents
+        return [passage for document in given for passage in self._passages(document)]
+
+    def _passages(self, document: Document) -> Iterator[Document]:
+        cuts = list(self._cut(document.text))
+        page_ends = [found.start() for found in re.finditer("\f", document.text)]
+        for number, (start, text) in enumerate(cuts):
+            metadata = {**document.metadata, "parent": document.id, "start": start}
+            if metadata.get("pages") == len(page_ends) + 1:
+                metadata["page"] = bisect(page_ends, start) + 1
+            if number == len(cuts) - 1:
+                metadata["last"] = True
+            elif "parent" in document.metadata:  # a passage, cut again
+                metadata.pop("last", None)
+            yield Document(id=f"{document.id}#{number}", text=text, metadata=metadata)
 
     def _cut(self, text: str) -> Iterator[tuple[int, str]]:
         start = 0

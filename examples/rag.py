@@ -2,6 +2,7 @@
 
     python examples/rag.py docs "How do I route by type?"
     python examples/rag.py docs "..." --model NAME --base-url http://localhost:8080/v1
+    python examples/rag.py docs "..." --embedder Xenova/all-MiniLM-L6-v2 --index docs.db
 
 Without a model, the answer is the best passages themselves.
 """
@@ -18,6 +19,7 @@ from edgewise.components import (
     ChatOptions,
     ChatTemplate,
     Document,
+    LocalEmbedder,
     OpenAIChat,
     Splitter,
     SqliteIndex,
@@ -67,31 +69,36 @@ def fill(index: SqliteIndex, folder: str) -> None:
             folder, on_skip=lambda source, why: console.print(f"Skipped {source}: {why}")
         )
     splitter = Splitter(size=800, overlap=100)
-    for document in track(documents, "Indexing", console=console):
-        index.sync.add(splitter.sync.invoke(document))
+    passages = [splitter.sync.invoke(document) for document in documents]
+    # A document at a time shows progress, and an interrupted run keeps what it has embedded.
+    changed = sum(index.sync.add(some) for some in track(passages, "Indexing", console=console))
+    index.sync.add([passage for some in passages for passage in some], prune=True)
+    console.print(f"{changed:,} passages are new or changed")
 
 
-def ask(folder: str, question: str, model: OpenAIChat | None) -> None:
+def ask(index: SqliteIndex, folder: str, question: str, model: OpenAIChat | None) -> None:
     sources: list[Document] = []
-    with SqliteIndex() as index:
-        app = build(index, model).compile(on_compile=[MermaidGenerator("out")])
-        fill(index, folder)
-        for chunk in app.sync.stream(question):
-            sources += chunk.get("sources", [])
-            print(chunk.get("text", ""), end="", flush=True)
+    app = build(index, model).compile(on_compile=[MermaidGenerator("out")])
+    fill(index, folder)
+    for chunk in app.sync.stream(question):
+        sources += chunk.get("sources", [])
+        print(chunk.get("text", ""), end="", flush=True)
     print("\n\nSources:" if sources else "\n\nNo passage matches the question.")
     for number, doc in enumerate(sources, 1):
-        print(f"  [{number}] {doc.metadata['source']}")
+        page = f", page {doc.metadata['page']}" if "page" in doc.metadata else ""
+        print(f"  [{number}] {doc.metadata['source']}{page}")
     print("Diagram: out/rag.mmd")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Answer a question from a folder of documents.")
-    parser.add_argument("folder", help="text, Markdown, HTML or JSON Lines files")
+    parser.add_argument("folder", help="text, Markdown, HTML, JSON Lines or PDF files")
     parser.add_argument("question")
     parser.add_argument("--model", help="the chat model that writes the answer")
     parser.add_argument("--base-url", help="its OpenAI-compatible server, if not OpenAI's own")
     parser.add_argument("--max-tokens", type=int, default=500, help="where its answer is cut off")
+    parser.add_argument("--embedder", help="an ONNX model's folder or hub name, to match meaning")
+    parser.add_argument("--index", default=":memory:", help="a file that mirrors this one folder")
     args = parser.parse_args()
     if args.base_url and not args.model:
         parser.error("--base-url needs --model")
@@ -102,7 +109,9 @@ def main() -> None:
         if args.model:
             options = ChatOptions(max_tokens=args.max_tokens)
             model = OpenAIChat(args.model, base_url=args.base_url, options=options)
-        ask(args.folder, args.question, model)
+        embedder = LocalEmbedder(args.embedder) if args.embedder else None
+        with SqliteIndex(args.index, embedder) as index:
+            ask(index, args.folder, args.question, model)
     except (EdgewiseError, OSError) as error:
         sys.exit(f"error: {error}")
 

@@ -11,8 +11,8 @@ import pytest
 from edgewise.components import Document, RetrieverOptions, SearchError, SqliteIndex
 from edgewise.compose import Chain, at
 
-# index-v1.db holds these, as format 1 wrote them. It must always open, so never write it again.
-STORED = Path(__file__).with_name("index-v1.db")
+# index-v2.db holds these, as format 2 wrote them. It must always open, so never write it again.
+STORED = Path(__file__).with_name("index-v2.db")
 SAMPLES = [
     Document(id="cats", text="Cats are sleeping in the café.", metadata={"tenant": "a", "n": 1}),
     Document(id="dogs", text="Dogs chase cats, cats, cats.", metadata={"tenant": "b", "n": True}),
@@ -192,7 +192,7 @@ def overwrite_a_page(path):
         (lambda path: path.write_text("my notes\n" * 50), "is not an edgewise index"),
         (lambda path: path.write_text("x"), "is not an edgewise index"),
         (lambda path: execute(path, "CREATE TABLE mine (x)"), "is not an edgewise index"),
-        (lambda path: execute(shutil.copy(STORED, path), "PRAGMA user_version=2"), "has format 2"),
+        (lambda path: execute(shutil.copy(STORED, path), "PRAGMA user_version=3"), "has format 3"),
         (lambda path: path.write_bytes(STORED.read_bytes()[:9000]), "is damaged"),
         (overwrite_a_page, "is damaged"),
     ],

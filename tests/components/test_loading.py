@@ -4,7 +4,9 @@ import random
 import sys
 from pathlib import Path
 
+import pypdf
 import pytest
+from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
 from edgewise.components import (
     Document,
@@ -139,7 +141,7 @@ def test_a_skipped_file_warns_by_default():
         ("empty", "no documents in empty"),
         ("pictures", "skipped pictures/a.png"),
         ("pictures/a.png", "cannot load pictures/a.png: it is binary"),
-        ("a.pdf", "cannot load a.pdf: it is binary"),
+        ("a.pdf", "cannot load a.pdf: it cannot be read as PDF"),
         ("", "the path is empty"),
     ],
 )
@@ -151,9 +153,50 @@ def test_no_documents_is_an_error(path, said):
         load_documents(path)
 
 
-def test_a_missing_extra_is_not_taken_for_a_bad_file(monkeypatch):
-    write("d/a.md", "a")
-    monkeypatch.setitem(sys.modules, "chardet", None)
+def write_pdf(name, *pages, password=None):
+    def table(**entries):
+        return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
+
+    font = table(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
+    writer = pypdf.PdfWriter()
+    writer.add_metadata({"/Title": "Manual"})
+    for text in pages:
+        page, content = writer.add_blank_page(200, 200), ContentStream(None, writer)
+        content.set_data(f"BT /F 9 Tf 9 99 Td ({text}) Tj ET".encode())
+        page[NameObject("/Resources")] = table(Font=table(F=font))
+        page.replace_contents(content)
+    if password is not None:
+        writer.encrypt(password, "owner")
+    writer.write(name)
+
+
+def test_a_pdf_is_one_document_whose_passages_know_their_page():
+    write_pdf("a.PDF", "First page.", "", "Third page. More of it.")
+    [document], skipped = load(".")
+    assert document.metadata == {"source": "a.PDF", "pages": 3, "title": "Manual"}
+    assert "no text on page 2" in skipped["a.PDF"]
+    assert [(p.text, p.metadata["page"]) for p in Splitter(12).sync.invoke(document)] == [
+        ("First page.", 1),
+        ("Third page.", 3),
+        ("More of it.", 3),
+    ]
+
+
+def test_a_pdf_that_gives_no_text_is_named():
+    write_pdf("no-copying.pdf", "Readable.", password="")
+    write_pdf("locked.pdf", "Secret.", password="word")
+    write_pdf("scan.pdf", "")
+    write("cut.pdf", Path("scan.pdf").read_bytes()[:200])
+    [document], skipped = load(".")
+    assert document.text == "Readable."
+    for name, said in {"locked": "password", "scan": "OCR", "cut": "read as PDF"}.items():
+        assert said in skipped[f"{name}.pdf"]
+
+
+@pytest.mark.parametrize("name, module", [("a.md", "chardet"), ("a.pdf", "pypdf")])
+def test_a_missing_extra_is_not_taken_for_a_bad_file(monkeypatch, name, module):
+    write(f"d/{name}", "a")
+    monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(MissingExtraError, match=r"\[documents\]"):
         load_documents("d")
 
@@ -162,7 +205,11 @@ async def test_passages_end_at_headings_and_know_their_place():
     document = Document(id="d", text="# One\n\nFirst.\n\n# Two\n\nSecond.", metadata={"k": 1})
     assert await Splitter(24).invoke([document]) == [
         Document(id="d#0", text="# One\n\nFirst.", metadata={"k": 1, "parent": "d", "start": 0}),
-        Document(id="d#1", text="# Two\n\nSecond.", metadata={"k": 1, "parent": "d", "start": 15}),
+        Document(
+            id="d#1",
+            text="# Two\n\nSecond.",
+            metadata={"k": 1, "parent": "d", "start": 15, "last": True},
+        ),
     ]
 
 

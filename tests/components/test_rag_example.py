@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from servers import INSTALLED, require
+
 ROOT = Path(__file__).parents[2]
 QUESTION = "When is the boiler serviced?"
 
@@ -46,6 +48,16 @@ def test_a_real_model_writes_the_answer(run, llama_url, parse_mermaid, tmp_path)
     assert "No model" not in answer
     assert "[1] notes/house.md" in sources
     assert parse_mermaid((tmp_path / "out/rag.mmd").read_text())
+
+
+def test_an_embedder_matches_meaning_and_an_index_file_follows_the_folder(run, tmp_path):
+    require("The embedding model", (INSTALLED / "minilm/installed").exists())
+    arguments = ["notes", "flowers", "--embedder", INSTALLED / "minilm", "--index", "notes.db"]
+    assert "[1] Prune roses" in run(*arguments).stdout
+    (tmp_path / "notes/garden.html").unlink()
+    again = run(*arguments)
+    assert "0 passages are new" in again.stderr
+    assert "roses" not in again.stdout
 
 
 def test_a_question_that_matches_nothing_is_told_so(run):

@@ -15,14 +15,14 @@ STARTUP_SECONDS = 120
 
 
 @contextmanager
-def serve(log):
+def serve(log, *options):
     """Start the server, writing to the file `log`, and give its OpenAI-compatible base URL."""
     model = INSTALLED / "smollm2.gguf"
     require("llama.cpp", (INSTALLED / "llama/installed").exists())
     require("The chat model", model.exists())
     port = free_port()
     command = [INSTALLED / "llama/bin/llama-server", "--model", model, "--ctx-size", "4096"]
-    command += ["--host", HOST, "--port", str(port), "--jinja", "--offline", "--no-webui"]
+    command += ["--host", HOST, "--port", str(port), "--jinja", "--offline", "--no-webui", *options]
     with log.open("wb") as file, running(command, stdout=file, stderr=subprocess.STDOUT) as server:
         deadline = time.monotonic() + STARTUP_SECONDS
         while not is_ready(port):

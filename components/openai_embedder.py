@@ -1,0 +1,73 @@
+"""Embedding models behind OpenAI's protocol."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..compose import Runnable
+from .embedders import listed
+from .openai_chat import OpenAIServer
+from .options import check_count
+from .remote import present
+
+# The service takes this many tokens in a request, and no token is shorter than a byte.
+_REQUEST_BYTES = 300_000
+
+
+class OpenAIEmbedder(Runnable[Sequence[str], list[list[float]]]):
+    """An embedding model at OpenAI, or at a compatible server (extra `openai`).
+
+    Texts go in requests of at most `batch_size`, and within OpenAI's limit of tokens. Some models
+    can shorten their vectors to `dimensions`. The other settings are those of `OpenAIChat`.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        dimensions: int | None = None,
+        batch_size: int = 2048,
+        timeout: float = 600,
+        max_retries: int = 2,
+    ) -> None:
+        check_count("batch_size", batch_size, 1)
+        server = _Embeddings("OpenAIEmbedder", base_url, api_key, timeout, max_retries)
+        # Not every compatible server knows base64, for which the SDK would ask.
+        settings = present(model=model, dimensions=dimensions, encoding_format="float")
+
+        async def embed(texts: Sequence[str]) -> list[list[float]]:
+            vectors: list[list[float]] = []
+            for batch in _batches(listed(texts), batch_size):
+                vectors += await server.embed(batch, settings)
+            return vectors
+
+        super().__init__(embed)
+        self.model, self._address = model, server.address
+
+    def __repr__(self) -> str:
+        return f"OpenAIEmbedder({self.model!r}, base_url={self._address!r})"
+
+
+class _Embeddings(OpenAIServer):
+    async def embed(self, texts: list[str], settings: dict[str, Any]) -> list[list[float]]:
+        client = await self.client()
+        with self.explained("a vector for each text"):
+            response = await client.embeddings.create(input=texts, **settings)
+            # Some servers leave out an index of 0, or all of them.
+            found = sorted(response.data, key=lambda item: item.index or 0)
+            return [list(map(float, item.embedding)) for item, _ in zip(found, texts, strict=True)]
+
+
+def _batches(texts: Sequence[str], most: int) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        data = text.encode(errors="replace") or b" "  # an empty text is refused
+        if batch and (len(batch) == most or size + len(data) > _REQUEST_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(data.decode())
+        size += len(data)
+    if batch:
+        yield batch

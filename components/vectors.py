@@ -1,0 +1,55 @@
+"""Vectors as an index stores them, little-endian float32 of length 1, and the search of them."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .embedders import Embedder
+from .errors import SearchError
+
+_FLOAT = np.dtype("<f4")
+# Python's floats take eight times the room, so only this many vectors are held as lists.
+_BATCH = 512
+
+
+async def embed(embedder: Embedder, texts: Sequence[str]) -> list[bytes]:
+    """The stored form of each text's vector."""
+    packed: list[bytes] = []
+    for start in range(0, len(texts), _BATCH):
+        batch = texts[start : start + _BATCH]
+        given = await embedder.invoke(batch)
+        try:
+            rows = np.array(given, np.float64)
+        except (TypeError, ValueError):
+            rows = np.empty(0)
+        if rows.ndim != 2 or len(rows) != len(batch) or not (rows.size and np.isfinite(rows).all()):
+            raise SearchError(
+                f"the embedder {embedder.model!r} did not give {len(batch)} usable vectors: "
+                "it must give one list of finite numbers for each text, all of one width"
+            )
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        packed += [row.tobytes() for row in (rows / np.where(lengths, lengths, 1)).astype(_FLOAT)]
+    return packed
+
+
+class Matrix:
+    """All vectors of an index, in memory. A search compares with each, so it misses none."""
+
+    def __init__(self, rows: Iterable[tuple[int, bytes]]) -> None:
+        numbers: list[int] = []
+        self._data = bytearray()
+        for number, vector in rows:
+            numbers.append(number)
+            self._data += vector
+        self._numbers = np.array(numbers, np.int64)
+
+    def nearest(self, query: bytes, count: int, among: list[int] | None) -> list[tuple[int, float]]:
+        """The numbers and cosines of the `count` closest vectors, closest first."""
+        vector = np.frombuffer(query, _FLOAT)
+        cosines = np.frombuffer(self._data, _FLOAT).reshape(-1, len(vector)) @ vector
+        numbers = self._numbers
+        if among is not None:
+            allowed = np.isin(numbers, among)
+            numbers, cosines = numbers[allowed], cosines[allowed]
+        best = np.argsort(-cosines, kind="stable")[:count]
+        return list(zip(numbers[best].tolist(), cosines[best].tolist(), strict=True))
