@@ -13,7 +13,8 @@ from .runtime.blocking import BlockingOutput, Bridge
 from .runtime.entry import CallOptions
 
 if TYPE_CHECKING:
-    from .durable.threads import Snapshot, Threads
+    from .durable.snapshot import Snapshot
+    from .durable.threads import Threads
 
 
 class Sync(Generic[I_contra, O_co]):
