@@ -18,6 +18,7 @@ Record = dict[str, Any]
 
 VERSION = 1
 _LONG = 48
+_SMALL = 32  # a difference would be no shorter
 # Start afresh once the entries to be read outweigh the state this many times, and this many bytes.
 _RESTART_RATIO, _RESTART_BYTES = 8, 8192
 
@@ -66,7 +67,9 @@ class Log:
     def add(self, record: Record) -> None:
         """Append a record, whose value must not change afterwards."""
         stored = dict(record)
-        if "value" in record:
+        if "value" in record and weight(record["value"], _SMALL) <= _SMALL:
+            stored["value"] = self._pack(record["value"])
+        elif "value" in record:
             value, keys = record["value"], _keys(record)
             known = [self._latest[key] for key in keys if key in self._latest]
             twins = [latest for latest in known if latest[1] is value]

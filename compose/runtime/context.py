@@ -97,6 +97,7 @@ class Turn:
     over = False
     abandoned = False  # its thread may still be running
     calls: dict[str, int] | None = None
+    _keyed: tuple[object, str] = (None, "")  # its key, and the mark that it was made with
     origin: tuple[Feed, Outputs]  # of its body's input, for a fallback
 
     def __init__(
@@ -140,7 +141,9 @@ class Turn:
     @property
     def key(self) -> str:
         """Names this visit within its run, whichever attempt it or any turn above it is on."""
-        return digest([(t.name, t.visit, t.mark) for t in self.lineage()]) if self.parent else ""
+        if self.parent and self._keyed[0] != self.mark:
+            self._keyed = self.mark, digest([(t.name, t.visit, t.mark) for t in self.lineage()])
+        return self._keyed[1]
 
     @property
     def address(self) -> str:
