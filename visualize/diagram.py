@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from ..compose.app import Runnable
-from ..compose.durable.threads import Snapshot
+from ..compose.durable.snapshot import Snapshot
 from ..compose.introspect import plan_of
 from ..compose.plan.model import Plan
 from .flowchart import flowchart
