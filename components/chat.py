@@ -1,10 +1,21 @@
 """What all chat models have in common."""
 
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import copy
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeVar, overload
 
+from typing_extensions import TypeForm
+
+from ..compose import Context, Runnable
 from .messages import Message
+from .messages import conversation as conversation
+from .options import check_count, overlay
+from .structured import Asker, Shape
+from .tools import Tool, tool
+
+T = TypeVar("T")
 
 
 class ChatModel(Protocol):
@@ -18,22 +29,108 @@ class ChatModel(Protocol):
         """Chunks that concatenate to the whole answer."""
         ...
 
-    def with_tools(self, tools: Iterable[object], /) -> "ChatModel":
+    def with_tools(self, tools: Iterable[Any], /) -> "ChatModel":
         """A new model that is offered these functions, `Runnable`s or tools."""
         ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class ChatOptions:
-    """Settings for model calls. A field left `None` comes from wider options, or the provider."""
+    """Settings for model calls. A field left `None` comes from wider options, or the provider.
+
+    One that the provider lacks is left out, with a warning.
+    """
 
     temperature: float | None = None
     top_p: float | None = None
     max_tokens: int | None = None
     stop: Sequence[str] | None = None
     seed: int | None = None
+    reasoning_effort: str | None = None
 
 
-def conversation(messages: Sequence[Message] | str) -> list[Message]:
-    """A model's input as a list of its own."""
-    return [Message.user(messages)] if isinstance(messages, str) else list(messages)
+@dataclass(frozen=True)
+class Request:
+    """One call of a model. A model keeps one without messages, and fills it in for each call."""
+
+    model: str
+    options: ChatOptions
+    tools: Sequence[Tool] = ()
+    shape: Shape | None = None
+    messages: Sequence[Message] = ()
+
+
+class Backend(Protocol):
+    """Where answers come from. Models that derive from one another share theirs."""
+
+    provider: str
+
+    async def answer(self, request: Request) -> Message: ...
+    def chunks(self, request: Request) -> AsyncGenerator[Message, None]: ...
+    async def aclose(self) -> None: ...
+
+
+class BaseChat(Runnable[Sequence[Message] | str, Message]):
+    """The built-in models, which differ only in their backend."""
+
+    def __init__(self, backend: Backend, request: Request) -> None:
+        super().__init__(_Calls(backend, request))
+        self._backend, self._request = backend, request
+        self.model: str = request.model
+        self.provider: str = backend.provider
+
+    def _derive(self, **changes: Any) -> Self:
+        derived = copy.copy(self)
+        BaseChat.__init__(derived, self._backend, replace(self._request, **changes))
+        return derived
+
+    def with_tools(self, tools: Iterable[Any], /) -> Self:
+        """A new model that is offered these functions, `Runnable`s or tools, and no others."""
+        offered: list[Tool] = [tool(each) for each in tools]
+        names = [each.name for each in offered]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two tools are named {twice[0]!r}: rename one")
+        return self._derive(tools=offered)
+
+    @overload
+    def structured(
+        self, output: TypeForm[T], /, *, attempts: int = 3
+    ) -> Runnable[Sequence[Message] | str, T]: ...
+    @overload
+    def structured(
+        self, output: object, /, *, attempts: int = 3
+    ) -> Runnable[Sequence[Message] | str, Any]: ...
+    def structured(self, output: object, /, *, attempts: int = 3) -> Runnable[Any, Any]:
+        """A node that gives a validated `output`: a class, a union, a `Literal`, a list...
+
+        After an invalid answer the model is told the fault and asked again, up to `attempts`
+        calls in all; then comes a `ModelError`. It is offered no tools.
+        """
+        check_count("attempts", attempts, 1)
+        shape = Shape(output)
+        model = self._derive(shape=shape, tools=())
+        asker = Asker(model.invoke, shape, attempts, plain=self.provider == "scripted")
+        return Runnable(asker, name="structured")
+
+    async def aclose(self) -> None:
+        """Close the connections made on this event loop. A later call opens new ones."""
+        await self._backend.aclose()
+
+
+class _Calls:
+    def __init__(self, backend: Backend, blank: Request) -> None:
+        self._backend, self._blank = backend, blank
+
+    def _request(self, messages: Sequence[Message] | str, ctx: Context) -> Request:
+        options = overlay(self._blank.options, ctx.options(ChatOptions))
+        return replace(self._blank, options=options, messages=conversation(messages))
+
+    async def invoke(self, messages: Sequence[Message] | str, ctx: Context) -> Message:
+        return await self._backend.answer(self._request(messages, ctx))
+
+    async def stream(
+        self, messages: Sequence[Message] | str, ctx: Context
+    ) -> AsyncIterator[Message]:
+        async with aclosing(self._backend.chunks(self._request(messages, ctx))) as chunks:
+            async for chunk in chunks:
+                yield chunk

@@ -99,6 +99,11 @@ class Message(_Frozen):
         return cls(role="tool", content=content, tool_call_id=tool_call_id, **fields)
 
 
+def conversation(messages: Sequence[Message] | str) -> list[Message]:
+    """A model's input as a list of its own."""
+    return [Message.user(messages)] if isinstance(messages, str) else list(messages)
+
+
 def _join_messages(chunks: Sequence[Message]) -> Message:
     reasons = [chunk.finish_reason for chunk in chunks if chunk.finish_reason]
     return Message(

@@ -1,42 +1,33 @@
 """A stand-in model for tests."""
 
-import copy
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import Self
+from collections.abc import AsyncGenerator, Callable, Iterable
 
-from ..compose import Runnable
-from .chat import conversation
+from .chat import BaseChat, ChatOptions, Request
 from .errors import ModelError
 from .messages import Message
 
 Responder = Callable[[list[Message]], Message | str]
 
 
-class ScriptedChat(Runnable[Sequence[Message] | str, Message]):
+class ScriptedChat(BaseChat):
     """A chat model for tests, which answers from a script and streams word by word.
 
     `replies` holds texts or messages, one for each call in order, or is a quick function from
-    the conversation to one. `calls` records the conversation of every call.
+    the conversation to one. `calls` records the conversation of every call. What `with_tools`
+    and `structured` give shares both; for `structured`, a reply is the value's JSON text.
     """
 
     def __init__(self, replies: Iterable[Message | str] | Responder) -> None:
         script = _Script(replies)
-        super().__init__(script)
+        super().__init__(script, Request("scripted", ChatOptions()))
         self.calls: list[list[Message]] = script.calls
-        self.model = self.provider = "scripted"
-
-    def with_tools(self, tools: Iterable[object], /) -> Self:
-        """A new model that shares this one's script and `calls`."""
-        from .tools import tool
-
-        derived = copy.copy(self)
-        derived.tools = tuple(map(tool, tools))
-        return derived
 
 
 class _Script:
+    provider = "scripted"
+
     def __init__(self, replies: Iterable[Message | str] | Responder) -> None:
         self.calls: list[list[Message]] = []
         self._left: deque[Message | str] = deque()
@@ -57,20 +48,23 @@ class _Script:
                 "add one to its script, or give it a function"
             ) from None
 
-    async def invoke(self, messages: Sequence[Message] | str) -> Message:
-        self.calls.append(conversation(messages))
-        reply: object = self._respond(conversation(messages))
+    async def answer(self, request: Request) -> Message:
+        self.calls.append(list(request.messages))
+        reply: object = self._respond(list(request.messages))
         if isinstance(reply, str):
             return Message.assistant(reply, finish_reason="stop")
         if isinstance(reply, Message):
             return reply
         raise TypeError(f"a scripted reply must be a str or a Message, not {type(reply).__name__}")
 
-    async def stream(self, messages: Sequence[Message] | str) -> AsyncIterator[Message]:
-        reply = await self.invoke(messages)
+    async def chunks(self, request: Request) -> AsyncGenerator[Message, None]:
+        reply = await self.answer(request)
         if isinstance(reply.content, str) and reply.content:
             *words, last = re.findall(r"\S+\s*|\s+", reply.content)
             for word in words:
                 yield Message(role=reply.role, id=reply.id, content=word)
             reply = reply.model_copy(update={"content": last})
         yield reply
+
+    async def aclose(self) -> None:
+        """A script holds no connection."""

@@ -9,8 +9,9 @@ import pytest
 @pytest.fixture(autouse=True)
 def no_provider_settings(monkeypatch):
     """A developer's own key and server stay out of the tests."""
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    for provider in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.delenv(f"{provider}_API_KEY", raising=False)
+        monkeypatch.delenv(f"{provider}_BASE_URL", raising=False)
 
 
 @pytest.fixture
@@ -29,13 +30,20 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests = []
         self.keys = []
+        self.headers = {"Retry-After-Ms": "1"}  # keeps the SDKs' retries quick
+        self.stalls = False  # after its reply, it waits for the client to hang up
         self.hung_up = threading.Event()
 
     def answer(self, body, status=200, kind="application/json"):
         self.reply = status, kind, [body if isinstance(body, str) else json.dumps(body)]
 
     def stream(self, events):
-        self.reply = 200, "text/event-stream", (f"data: {json.dumps(e)}\n\n" for e in events)
+        self.reply = 200, "text/event-stream", map(as_event, events)
+
+
+def as_event(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -47,9 +55,13 @@ class Handler(BaseHTTPRequestHandler):
         try:
             self.send_response(status)
             self.send_header("Content-Type", kind)
+            for name, value in self.server.headers.items():
+                self.send_header(name, value)
             self.end_headers()
             for piece in pieces:
                 self.wfile.write(piece.encode())
+            if self.server.stalls and not self.rfile.read(1):
+                self.server.hung_up.set()
         except ConnectionError:
             self.server.hung_up.set()
 

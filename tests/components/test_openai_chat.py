@@ -1,4 +1,5 @@
 import itertools
+import re
 import subprocess
 import sys
 import traceback
@@ -16,6 +17,7 @@ from edgewise.components import (
     TextPart,
     ToolCall,
     Usage,
+    tool,
 )
 from edgewise.compose import Chain, at, concat
 
@@ -81,10 +83,109 @@ async def test_odd_chunks_make_one_message(stand_in):
         "hello",
         id="c",
         reasoning="hm",
+        provider_data={"reasoning_content": True},
         tool_calls=[ToolCall(id="t", name="f", arguments="{}")],
         finish_reason="tool_calls",
         usage=Usage(input_tokens=3, output_tokens=2),
     )
+
+
+def fragment(name=None, arguments=None, **fields):
+    return delta(tool_calls=[{"function": {"name": name, "arguments": arguments}, **fields}])
+
+
+@pytest.mark.parametrize(
+    "fragments, calls",
+    [
+        (
+            [fragment("f", id="a"), fragment(arguments='{"x"'), fragment(arguments=":1}")],
+            [("a", "f", '{"x":1}')],
+        ),
+        (
+            [fragment("f", "{}", id="a", index=0), fragment("f", "{}", id="b", index=0)],
+            [("a", "f", "{}"), ("b", "f", "{}")],
+        ),
+        (
+            [
+                fragment("f", '{"x"', id="a", index=0),
+                fragment("g", '{"y"', id="b", index=1),
+                fragment(arguments=":1}", index=0),
+                fragment(arguments=":2}", index=1),
+            ],
+            [("a", "f", '{"x":1}'), ("b", "g", '{"y":2}')],
+        ),
+    ],
+    ids=["bare pieces", "shared index", "interleaved"],
+)
+async def test_fragments_make_their_calls(fragments, calls, stand_in):
+    stand_in.stream([*fragments, delta("tool_calls")])
+    answer = await streamed(OpenAIChat("m", base_url=stand_in.url))
+    assert [(call.id, call.name, call.arguments) for call in answer.tool_calls] == calls
+
+
+async def test_usage_in_every_chunk_counts_once(stand_in):
+    stand_in.stream(
+        delta("stop" if n == 10 else None, content="a")
+        | {"usage": {"prompt_tokens": 12, "completion_tokens": n}}
+        for n in range(1, 11)
+    )
+    answer = await streamed(OpenAIChat("m", base_url=stand_in.url))
+    assert answer.usage == Usage(input_tokens=12, output_tokens=10)
+
+
+def search(query: str) -> str:
+    """Look it up."""
+    return query
+
+
+async def test_names_that_a_provider_refuses_are_mapped_both_ways(stand_in):
+    names = ["web.search", "web_search", "web/search", "검색", "x" * 65, "x" * 66]
+    plain = OpenAIChat("m", base_url=stand_in.url)
+    model = plain.with_tools([tool(search, name=name) for name in names])
+    stand_in.answer(HELLO)
+    await whole(model)
+    offered = [each["function"] for each in stand_in.requests[0]["tools"]]
+    sent = [function["name"] for function in offered]
+    assert len(set(sent)) == 6 and all(re.fullmatch("[a-zA-Z0-9_-]{1,64}", name) for name in sent)
+    assert sent[1] == "web_search" and offered[1]["description"] == "Look it up."
+    assert offered[1]["parameters"]["required"] == ["query"]
+
+    stand_in.stream([*(fragment(name, "{}", id=name) for name in sent), delta("tool_calls")])
+    answer = await streamed(model)
+    assert [call.name for call in answer.tool_calls] == names
+
+    stand_in.answer(HELLO)
+    await plain.invoke([answer])
+    last = stand_in.requests[-1]
+    assert [call["function"]["name"] for call in last["messages"][0]["tool_calls"]] == sent
+    assert "tools" not in last and not any("tool_choice" in each for each in stand_in.requests)
+
+
+def test_two_tools_cannot_share_a_name(dead_url):
+    with pytest.raises(ValueError, match="two tools are named 'search'"):
+        OpenAIChat("m", base_url=dead_url).with_tools([search, search])
+
+
+async def test_what_gemini_and_deepseek_want_back_goes_back(stand_in):
+    model = OpenAIChat("m", base_url=stand_in.url)
+    extra = {"google": {"thought_signature": "abc"}}
+    thoughts = [delta(reasoning_content=word) for word in ("let me ", "see")]
+    stand_in.stream([*thoughts, fragment("f", "{}", id="a", extra_content=extra), delta("stop")])
+    answer = await streamed(model)
+    stand_in.answer(HELLO)
+    unmarked = answer.model_copy(update={"provider_data": {}})
+    await model.invoke([answer, answer.model_copy(update={"tool_calls": []}), unmarked])
+    sent = stand_in.requests[1]["messages"]
+    assert [message.get("reasoning_content") for message in sent] == ["let me see", None, None]
+    assert sent[0]["tool_calls"][0]["extra_content"] == extra
+
+
+async def test_a_real_server_takes_tools_and_a_call_with_broken_arguments(llama_url):
+    model = OpenAIChat("smollm2", base_url=llama_url, options=ChatOptions(max_tokens=1))
+    call = ToolCall(id="t", name="web.search", arguments='{"query": ')
+    history = [Message.user("hi"), Message.assistant(tool_calls=[call]), Message.tool("bad", "t")]
+    answer = await model.with_tools([tool(search, name="web.search")]).invoke(history)
+    assert answer.usage.output_tokens == 1
 
 
 async def test_a_refusal_is_the_text(stand_in):
@@ -201,4 +302,10 @@ def test_importing_components_loads_no_extra():
     code = "import sys, edgewise.components; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "edgewise.components" in loaded
-    assert not {"openai", "chardet", "html_to_markdown", "semantic_text_splitter"} & set(loaded)
+    assert not {
+        "openai",
+        "anthropic",
+        "chardet",
+        "html_to_markdown",
+        "semantic_text_splitter",
+    } & set(loaded)

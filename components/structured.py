@@ -1,0 +1,148 @@
+"""From a model's JSON to a validated value of the user's type."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import is_dataclass
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic_core import from_json
+from typing_extensions import is_typeddict
+
+from .errors import ModelError
+from .messages import Message, conversation
+
+_FENCED = re.compile(r"\A```(?:json)?(.*)```\Z", re.DOTALL)
+
+
+class Shape:
+    """A type, as the JSON Schema that providers take, and the way back from an answer.
+
+    The root of `schema` is an object. It is `strict` if a provider can enforce it, which takes
+    closed objects and a type on every value.
+    """
+
+    def __init__(self, output: Any) -> None:
+        self.type = output
+        self.name = output.__name__ if isinstance(output, type) else str(output)
+        try:
+            self._adapter = TypeAdapter[Any](output)
+            self.schema = self._adapter.json_schema()
+        except PydanticUserError as error:
+            raise TypeError(
+                f"a model cannot write {self.name} as JSON: use a pydantic model, dataclass, "
+                "TypedDict, Literal, or a union or list of these"
+            ) from error
+        union = getattr(output, "__value__", output)  # of a `type` statement
+        members = get_args(union) if get_origin(union) in (Union, UnionType) else ()
+        records = {member.__name__: member for member in members if _is_record(member)}
+        # Two classes may have the same fields, so each goes under its name.
+        self._named = {name: TypeAdapter[Any](record) for name, record in records.items()}
+        self._wrapped = "properties" not in self.schema
+        if self._wrapped:
+            choices = [_holding(name, record) for name, record in records.items()]
+            choices += [member for member in members if member not in records.values()]
+            wrapper = _holding("value", Union[*choices] if choices else output)
+            self.schema = wrapper.model_json_schema()
+        parts = list(_parts(self.schema))
+        self.strict = all(map(_is_closed, parts))
+        if self.strict:
+            for part in parts:
+                _tighten(part)
+
+    def read(self, text: str, *, plain: bool) -> Any:
+        """The value in an answer, else `ValueError`. A `plain` answer lacks the wrapper."""
+        try:
+            data = from_json(_FENCED.sub(r"\1", text.strip()))
+        except ValueError as error:
+            raise ValueError(f"it is not JSON ({error})") from None
+        adapter = self._adapter
+        if self._wrapped and not plain and _only_key(data) == "value":
+            data = data["value"]
+        if (name := _only_key(data)) in self._named:
+            adapter, data = self._named[name], data[name]
+        try:
+            return adapter.validate_json(json.dumps(data))
+        except ValidationError as error:
+            faults = [(".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()[:10]]
+            raise ValueError("; ".join(f"{at or 'it'}: {why}" for at, why in faults)) from None
+
+
+def _is_record(member: object) -> bool:
+    return isinstance(member, type) and (
+        issubclass(member, BaseModel) or is_dataclass(member) or is_typeddict(member)
+    )
+
+
+def _holding(key: str, value: Any) -> type[BaseModel]:
+    return create_model(f"{key}_holder", held=(value, Field(alias=key)))
+
+
+def _only_key(data: object) -> str:
+    return next(iter(data)) if isinstance(data, dict) and len(data) == 1 else ""
+
+
+def _parts(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield schema
+    inner = [*schema.get("$defs", {}).values(), *schema.get("properties", {}).values()]
+    inner += [*schema.get("anyOf", ()), *schema.get("oneOf", ()), schema.get("items")]
+    for part in inner:
+        if isinstance(part, dict):
+            yield from _parts(part)
+
+
+def _is_closed(part: dict[str, Any]) -> bool:
+    if part.get("type") == "object":
+        return "properties" in part and not part.get("additionalProperties")
+    typed = part.keys() & {"type", "$ref", "anyOf", "oneOf", "enum", "const"}
+    return bool(typed) and not part.keys() & {"prefixItems", "uniqueItems"}
+
+
+def _tighten(part: dict[str, Any]) -> None:
+    """Rewrite a part for strict mode: every field required, and no keyword that it refuses."""
+    if "properties" in part:
+        part.update(required=list(part["properties"]), additionalProperties=False)
+    if "default" in part:
+        default = f"Default: {json.dumps(part.pop('default'))}"
+        part["description"] = f"{part.get('description', '')} {default}".strip()
+    if "oneOf" in part:
+        part["anyOf"] = part.pop("oneOf")
+        part.pop("discriminator", None)
+    if "$ref" in part and len(part) > 1:
+        part["anyOf"] = [{"$ref": part.pop("$ref")}]
+
+
+class Asker:
+    """The node that asks until an answer validates."""
+
+    def __init__(
+        self,
+        ask: Callable[[list[Message]], Awaitable[Message]],
+        shape: Shape,
+        attempts: int,
+        plain: bool,
+    ) -> None:
+        self._ask, self._shape, self._attempts, self._plain = ask, shape, attempts, plain
+        self.output_type = shape.type
+
+    async def invoke(self, messages: Sequence[Message] | str) -> Any:
+        asked = conversation(messages)
+        for _ in range(self._attempts):
+            reply = await self._ask(asked)
+            try:
+                return self._shape.read(reply.text, plain=self._plain)
+            except ValueError as error:
+                fault = str(error)
+            complaint = f"That answer is not valid: {fault}. Answer again, with the JSON alone."
+            asked = [*asked, Message.assistant(reply.text), Message.user(complaint)]
+        advice = (
+            "it was cut off, so raise max_tokens"
+            if reply.finish_reason == "length"
+            else "describe the fields in the prompt, raise attempts=, or use a stronger model"
+        )
+        raise ModelError(
+            f"the model gave no valid {self._shape.name} (attempts={self._attempts}). "
+            f"Its last answer, {reply.text[:200]!r}, failed as {fault}; {advice}"
+        )
