@@ -18,6 +18,7 @@ from .local_embedder import LocalEmbedder
 from .mcp import mcp_tools
 from .messages import ImagePart, Message, TextPart, ToolCall, Usage
 from .openai_chat import OpenAIChat
+from .openai_embedder import OpenAIEmbedder
 from .prompts import ChatTemplate, History
 from .replies import Reply, text
 from .retrieval import RetrieverOptions, SqliteIndex
@@ -41,6 +42,7 @@ __all__ = [
     "MissingExtraError",
     "ModelError",
     "OpenAIChat",
+    "OpenAIEmbedder",
     "ReActAgent",
     "Reply",
     "RetrieverOptions",

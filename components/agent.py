@@ -1,10 +1,10 @@
 """A model and its tools in a loop."""
 
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, overload
+from typing import Annotated, Any, overload
 
 from pydantic import TypeAdapter, ValidationError
-from typing_extensions import TypedDict, TypeVar
+from typing_extensions import TypedDict, TypeForm, TypeVar
 
 from ..compose import END, START, Chain, Runnable, StateGraph, runnable
 from .chat import ChatModel
@@ -13,9 +13,6 @@ from .history import add_messages, with_calls_answered
 from .messages import Message
 from .replies import Reply
 from .tools import ToolLike
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
 
 O = TypeVar("O", default=Reply)
 
@@ -56,7 +53,7 @@ class ReActAgent(Runnable[Sequence[Message] | str, O]):
         system: str | None = None,
         prepare: object = None,
         *,
-        output: "TypeForm[O]",
+        output: TypeForm[O],
         max_steps: int = 50,
         name: str = "agent",
     ) -> None: ...
@@ -105,7 +102,7 @@ async def _as_list(messages: Sequence[Message]) -> list[Message]:
 class _View:
     """What the model sees of the conversation."""
 
-    def __init__(self, system: str | None, prepare: object) -> None:
+    def __init__(self, system: str | None, prepare: Any) -> None:
         self._system = [Message.system(system)] if system else []
         self._prepare: Runnable[list[Message], list[Message]] | None = None
         if prepare is not None:  # in a chain, so that its types are checked
