@@ -75,7 +75,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
             builder._frozen = True
         made.types += tuple(parse(each, site.scope) for each in types)
         made.hooks += heard_by
-        made.given = made.given if type(self) is Runnable else self
+        made.given = made.given if made.given and type(self) is Runnable else self
         made.inline |= inline
         made.check_values |= check_values
         made.reading = entry_feed(made, repr(title))

@@ -13,17 +13,18 @@ from .wired import Wired, type_arguments
 
 S = TypeVar("S", default=Any)
 O = TypeVar("O", default=S)
+I = TypeVar("I", default=S | Mapping[str, Any])
 
 
-class StateGraph(Wired[S | Mapping[str, Any], O], Generic[S, O]):
+class StateGraph(Wired[I, O], Generic[S, O, I]):
     """A graph in Pregel mode whose nodes share one state `S`: a `TypedDict`, dataclass or model.
 
     A node takes the state, or fields of it as parameters, and returns a mapping of changes, None
     or a `Command`. `Annotated[list[str], operator.add]` gives a field a reducer. Edges carry only
     order. The output is the final state; `StateGraph[S, O]` gives what reaches `END` instead.
 
-    The input is a mapping of changes, or with `into` one change to that field. `concat_output` is
-    as in `Graph`.
+    The input is a mapping of changes, or with `into` one change to that field. A third type
+    argument then tells type checkers its type. `concat_output` is as in `Graph`.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class StateGraph(Wired[S | Mapping[str, Any], O], Generic[S, O]):
 
     def _blueprint(self) -> Blueprint:
         blueprint = super()._blueprint()
-        state, output = type_arguments(self, StateGraph)
+        state, output, _ = type_arguments(self, StateGraph)
         blueprint.input = blueprint.state = state
         gives_state = output in (state, ANY) or has_variables(output)
         blueprint.output = None if gives_state else output

@@ -21,7 +21,7 @@ from .answers import answer_records
 from .journal import Journal
 from .state import restore, update_records
 from .story import ROOT, Record, Story
-from .thread import Thread
+from .thread import Recent, Thread
 
 Run = Callable[[Any, bool], Awaitable[Any]]  # on a value, or on chunks
 
@@ -33,6 +33,7 @@ class Storage:
         self.store = store
         self.node = node
         self._types = [*declared_types(node), *map(parse, (Changes, Command, Overwrite, Send))]
+        self._recent = Recent()
         self._made: tuple[list[Type], Codec] | None = None
 
     @property
@@ -69,7 +70,7 @@ class Storage:
             raise RunError("UNKNOWN_THREAD", "Resume needs the thread_id= of the paused run")
         if turn.run.thread_id is None:
             turn.run.thread_id = os.urandom(12).hex()
-        async with Thread(self.store, turn.run.thread_id) as thread:
+        async with Thread(self.store, turn.run.thread_id, self._recent) as thread:
             turn.run.codec = self.codec
             if isinstance(given, Resume):
                 journal, (given, chunks) = self._resume(thread, turn, given), self._input(thread)
@@ -90,7 +91,7 @@ class Storage:
             if thread.story.run.get("unnamed"):
                 await thread.delete()
             else:
-                await _end(journal, "finished", open=[], next=[], **end)
+                await _end(journal, "finished", open=[], next=[], seed=turn.run.seed, **end)
             return result
 
     def _begin(

@@ -29,10 +29,42 @@ async def off_loop(fn: Callable[[], T]) -> T:
     return await anyio.to_thread.run_sync(fn, limiter=limiter)
 
 
+class Recent:
+    """The threads that last finished a run here, so that their next run need not read them."""
+
+    LIMIT = 16
+
+    def __init__(self) -> None:
+        self._kept: dict[str, tuple[str, Log, Story]] = {}
+        self._lock = threading.Lock()
+
+    def take(self, store: Checkpointer, thread_id: str) -> tuple[Log, Story] | None:
+        with self._lock:
+            kept = self._kept.pop(thread_id, None)
+        # That entry has its run's seed in it, so no other writer can have made its like.
+        return kept[1:] if kept and store.read(thread_id, -1) == [kept[0]] else None
+
+    def keep(self, last_entry: str, log: Log, story: Story) -> None:
+        log.records.clear()
+        with self._lock:
+            self._kept[log.thread_id] = last_entry, log, story
+            if len(self._kept) > self.LIMIT:
+                del self._kept[next(iter(self._kept))]
+
+
 class Thread:
     """`add` gathers records, and a flush makes all of them durable as one entry."""
 
-    def __init__(self, store: Checkpointer, thread_id: str, *, load: bool = True) -> None:
+    def __init__(
+        self,
+        store: Checkpointer,
+        thread_id: str,
+        recent: Recent | None = None,
+        *,
+        load: bool = True,
+    ) -> None:
+        self._recent = recent
+        self._last_entry = ""
         self._load = load
         self.store = store
         self.id = check_thread_id(thread_id)
@@ -59,7 +91,9 @@ class Thread:
             if not self._claimed:
                 problem = f"another run owns thread {self.id!r:.80}; wait until it pauses or ends"
                 raise RunError("THREAD_BUSY", problem)
-            if self._load:
+            if kept := self._recent and self._recent.take(self.store, self.id):
+                self.log, self.story = kept
+            elif self._load:
                 self.log = Log.load(self.store, self.id)
                 self.story = Story.of(self.log.records)
 
@@ -70,12 +104,19 @@ class Thread:
     def _leave(self) -> None:
         with self._writing:
             self._left = True
+            is_saved = self._last_entry and self.saved == self.added
+            if self._recent and is_saved and self.story.status == "finished":
+                self._recent.keep(self._last_entry, self.log, self.story)
             if self._claimed:
                 self.store.release(self.id, self.owner)
 
     def add(self, *records: Record) -> None:
         """The records of one call go into the same entry."""
         with self._adding:
+            if self._left:  # as by a thread that was abandoned
+                raise RunError(
+                    "THREAD_BUSY", f"the run that owned thread {self.id!r:.80} has ended"
+                )
             for record in records:
                 self.log.add(record)
                 self.story.add(record)
@@ -91,6 +132,7 @@ class Thread:
             try:
                 if entry is not None:
                     self.store.append(self.id, self.owner, entry)
+                    self._last_entry = entry
             except BaseException as error:
                 self._failure = error
                 raise

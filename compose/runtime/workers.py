@@ -42,14 +42,14 @@ async def in_thread(turn: Turn | None, fn: Callable[[], T], *, pooled: bool = Tr
     pool = anyio.to_thread.current_default_thread_limiter() if shared else nullcontext()
     worker = Worker()
 
-    def work() -> T:
+    def work() -> tuple[T]:
         WORKER.set(worker)
-        return fn()
+        return (fn(),)  # boxed, as trio refuses a result that is a coroutine
 
     try:
         async with pool:  # held here, since trio would let an abandoned thread keep its place
             own = anyio.CapacityLimiter(1)
-            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=own)
+            return (await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=own))[0]
     except BaseException as error:
         if is_cancel(error):
             if turn:

@@ -559,3 +559,8 @@ async def test_a_graph_may_call_itself_and_endless_recursion_is_refused():
         assert await app.invoke(30) == 30
         with pytest.raises(RunError, match="MAX_STEPS"):
             await app.invoke(-1)
+
+
+async def test_a_lambda_may_return_something_to_await():
+    inner = runnable(str.upper)
+    assert await runnable(lambda text: inner.invoke(text)).invoke("a") == "A"

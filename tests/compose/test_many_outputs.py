@@ -108,3 +108,15 @@ async def test_every_started_turn_ends_with_an_event_and_names_its_parent():
     root, inner = events[:2]
     assert (root.parent, inner.parent, inner.node) == (None, root.turn, ask)
     assert [event.turn for event in events[2:]] == [inner.turn, root.turn]
+
+
+async def test_a_run_sees_what_another_app_did_to_the_thread_since_its_last():
+    store = MemoryCheckpointer()
+    one, other = (chat().compile(checkpointer=store) for _ in range(2))
+    await one.invoke("a", thread_id="t")
+    await other.threads.delete("t")
+    await other.invoke("b", thread_id="t")
+    for text in "cd":
+        await one.invoke(text, thread_id="t")
+    state = (await other.threads.get("t")).state
+    assert state["said"].split("<1>-<2>-<3>") == ["b", "c", "d", ""]
