@@ -30,9 +30,9 @@ Consumer = Callable[[Any], Awaitable[Any]]
 
 class Pipe:
     __slots__ = (
-        "change", "clock", "closed", "ended", "ending", "error", "giver", "holders", "hurried",
-        "joined", "more", "pace", "scope", "sink", "tail", "taken", "tap", "type", "writers",
-        "written",
+        "change", "clock", "closed", "cut_off", "ended", "ending", "error", "giver", "holders",
+        "hurried", "joined", "more", "pace", "scope", "sink", "tail", "taken", "tap", "type",
+        "writers", "written",
     )  # fmt: skip
 
     def __init__(self, giver: str, chunk_type: Type = ANY) -> None:
@@ -44,6 +44,7 @@ class Pipe:
         self.holders = 0
         self.hurried = False  # someone waits for the whole, so there is no back-pressure
         self.closed = False  # by its readers
+        self.cut_off = False  # a reader failed or was cancelled, and did not just stop
         self.ended = False
         self.error: BaseException | None = None
         self.joined: list[Any] | None = None
@@ -291,7 +292,8 @@ class Reader:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, failure: object, *details: object) -> None:
+        self.pipe.cut_off |= failure is not None
         self.close()
 
 

@@ -85,7 +85,7 @@ async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | N
         turn.tell(NodeFailed(path, error, turn=number))
         raise
     except BaseException:
-        if out and out.closed:  # its readers had all they wanted
+        if out and out.closed and turn.parent and not out.cut_off:  # its readers had enough
             finish(None)
         else:
             turn.tell(NodeStopped(path, turn=number))
