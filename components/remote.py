@@ -101,6 +101,11 @@ class Server(ABC):
                 raise self.error(f"failed while answering: {said}; try again") from None
             advice = self._advice(status)
             raise self.error(f"answered HTTP {status}: {said}; {advice}", status) from None
+        except UnicodeEncodeError:
+            raise ModelError(
+                f"{self._user} cannot send text that holds half a surrogate pair: "
+                "decode its source again with the right encoding"
+            ) from None
         except (AttributeError, LookupError, TypeError, ValueError):
             # The SDK validates nothing, so a foreign answer fails only as it is read.
             raise self.error(f"did not answer with {expected}: check {self.url_hint}") from None

@@ -90,8 +90,7 @@ def test_a_client_that_leaves_cancels_the_run_and_closes_the_models_stream(silen
             assert next(events) == ("token", "more\n\n")
             assert endings.empty() and not stand_in.hung_up.is_set()
         assert stand_in.hung_up.wait(10)
-        # The model never ends, so only the client can have ended the run.
-        assert not isinstance(endings.get(timeout=10), NodeFailed)
+        assert isinstance(endings.get(timeout=10), NodeStopped)
 
 
 def test_a_cut_answer_ends_in_an_error_event(stand_in, caplog):

@@ -124,3 +124,9 @@ async def test_the_key_is_in_no_repr_event_or_checkpoint(cls, model, stand_in, t
     assert KEY not in repr(
         [events, model, vars(model), model.with_tools([]), model.structured(int)]
     )
+
+
+async def test_text_that_cannot_be_sent_is_not_blamed_on_the_server(model, stand_in):
+    with pytest.raises(ModelError, match="half a surrogate pair"):
+        await model.invoke("caf\udce9")
+    assert not stand_in.requests
