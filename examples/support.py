@@ -76,7 +76,7 @@ class Policy(BaseModel):
     """A general question. `query` holds the words to search the documents for."""
 
     kind: Literal["policy"]
-    query: str
+    query: str = Field(max_length=60)
 
 
 class Order(BaseModel):
@@ -170,7 +170,7 @@ def script(messages: list[Message]) -> Message | str:
             return '{"kind": "order"}'
         if "person" in asked[-1]:
             return '{"kind": "person"}'
-        return json.dumps({"kind": "policy", "query": asked[-1]})
+        return json.dumps({"kind": "policy", "query": asked[-1][:60]})
     if ANSWER in system:
         return system.removeprefix(ANSWER).partition("\n\n[2]")[0] or "I found nothing on that."
     if messages[-1].role == "tool":
@@ -227,6 +227,8 @@ async def serve(args: argparse.Namespace) -> None:
         except Interrupted as paused:
             for question in paused.interrupts:
                 print(f"\n[{question.payload.name} {question.payload.arguments} awaits approval]")
+        finally:
+            await model.aclose()
 
 
 def main() -> None:

@@ -56,9 +56,8 @@ def test_a_question_is_answered_from_the_documents_in_one_trace(support, tmp_pat
 
 
 def test_a_real_model_routes_and_answers(support, llama_url):
-    model = "--model", "smollm2", "--base-url", llama_url, "--max-tokens", "60"
+    model = "--model", "smollm2", "--base-url", llama_url, "--max-tokens", "110"
     out, log = support("ada", "How long does shipping take?", *model)
-    print(out)
     assert out.strip() and not log
 
 
