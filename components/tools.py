@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from functools import partial
 from types import UnionType
 from typing import Annotated, Any, Union, Unpack, get_args, get_origin, overload
@@ -49,7 +49,7 @@ class Tool(Runnable[str, str]):
     ) -> None:
         def run(arguments: str, ctx: Context) -> Any:
             result = fn(self.parse(arguments), ctx)
-            return _Pending(result) if inspect.isawaitable(result) else _as_text(result)
+            return _awaited_text(result) if inspect.isawaitable(result) else _as_text(result)
 
         super().__init__(run, name=name, inline=inspect.iscoroutinefunction(fn))
         self.description, self.parameters = description, parameters
@@ -76,14 +76,8 @@ def _as_text(result: object) -> str:
     return result if isinstance(result, str) else to_json(result, fallback=str).decode()
 
 
-class _Pending:
-    """The text of an awaitable. Not a coroutine, as trio lets no worker thread return one."""
-
-    def __init__(self, result: Awaitable[object]) -> None:
-        self._result = result
-
-    def __await__(self) -> Generator[Any, None, str]:
-        return _as_text((yield from self._result.__await__()))
+async def _awaited_text(result: Awaitable[object]) -> str:
+    return _as_text(await result)
 
 
 class _Settings(TypedDict, total=False):
