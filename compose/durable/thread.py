@@ -72,7 +72,7 @@ class Thread:
         self.log = Log(thread_id)
         self.story = Story()
         self.added = self.saved = 0
-        self._failure: BaseException | None = None
+        self.failure: BaseException | None = None
         self._claimed = self._left = False
         self._adding = threading.Lock()  # nodes in worker threads add records too
         self._writing = threading.Lock()
@@ -125,8 +125,8 @@ class Thread:
     def write(self) -> None:
         """The blocking flush. After one failure nothing is written, so the log has no gap."""
         with self._writing:
-            if self._failure:
-                raise self._failure
+            if self.failure:
+                raise self.failure
             with self._adding:
                 entry, count = self.log.take(), self.added
             try:
@@ -134,7 +134,7 @@ class Thread:
                     self.store.append(self.id, self.owner, entry)
                     self._last_entry = entry
             except BaseException as error:
-                self._failure = error
+                self.failure = error
                 raise
             self.saved = count
 

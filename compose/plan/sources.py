@@ -141,6 +141,8 @@ class Pick(Derived):
             return take(whole, self.key)
         except (LookupError, AttributeError, TypeError) as error:
             problem = f"{self.base} gave a {type(whole).__name__} that has no {self.key!r}"
+            if self.base is STATE:
+                problem = f"the state has no {self.key!r} yet: give it as input, or write it"
             raise AbsentKey("MISSING_INPUT", problem) from error
 
     def __str__(self) -> str:

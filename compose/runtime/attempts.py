@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from ..control import Retry
-from ..errors import show_path
+from ..errors import RunError, show_path
 from ..events import NodeFailed
 from ..plan.model import Arguments, Node
 from .clock import Clock
@@ -40,7 +40,7 @@ async def attempts(
                 return await _timed(attempt, node.timeout, body, kept or _fresh(node, value), out)
             except Exception as error:
                 last = number == retry.attempts or not isinstance(error, retry.on)
-                if (out and out.written) or (last and not node.fallback):
+                if (out and out.written) or (last and not node.fallback) or _is_fatal(turn, error):
                     raise
                 if turn.run.hooks:
                     turn.tell(NodeFailed(turn.path, error, turn=turn.number, final=False))
@@ -66,6 +66,13 @@ async def _fall_back(turn: Turn, fallback: Fallback, number: int, failed: int) -
         raise
     finally:
         attempt.over = True
+
+
+def _is_fatal(turn: Turn, error: Exception) -> bool:
+    """A question that cannot be asked, or a run that cannot be kept, is no failure of the node."""
+    if turn.run.journal:
+        return error is turn.run.journal.thread.failure
+    return isinstance(error, RunError) and error.code == "INTERRUPT_REQUIRES_CHECKPOINTER"
 
 
 def _fresh(node: Node, value: Any) -> Any:

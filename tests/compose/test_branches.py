@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import pytest
-from edgewise.compose import END, START, GraphWarning, passthrough
 
+from edgewise.compose import END, START, GraphWarning, passthrough
 from graph_kit import (
     DAG,
     a_or_b,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import pytest
-from edgewise.compose import START, Chain, Context, passthrough
 
+from edgewise.compose import START, Chain, Context, passthrough
 from graph_kit import a_or_b, accepted, chunks, double, failure, graph, length, refused, tag, upper
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pytest
+
 from edgewise.compose import (
     END,
     START,
@@ -20,7 +21,6 @@ from edgewise.compose import (
     first_of,
     passthrough,
 )
-
 from graph_kit import DAG, a_or_b, accepted, double, glue, graph, length, refused, upper
 
 

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import anyio
 import pytest
-from edgewise.compose import END, START, Context, Graph, const, first_of, passthrough
 from pydantic import BaseModel
 
+from edgewise.compose import END, START, Context, Graph, const, first_of, passthrough
 from graph_kit import (
     DAG,
     a_or_b,

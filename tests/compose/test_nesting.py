@@ -1,8 +1,8 @@
 """Subgraphs, and graphs that are very long or very deep."""
 
 import pytest
-from edgewise.compose import END, START, Chain, CompileError, Context, Graph, passthrough, runnable
 
+from edgewise.compose import END, START, Chain, CompileError, Context, Graph, passthrough, runnable
 from graph_kit import DAG, accepted, chunks, double, failure, graph, refused, tag, upper
 
 

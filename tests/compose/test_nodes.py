@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NotRequired, TypedDict, TypeVar
 
 import pytest
+from pydantic import BaseModel
+
 from edgewise.compose import (
     END,
     START,
@@ -21,8 +23,6 @@ from edgewise.compose import (
     passthrough,
     runnable,
 )
-from pydantic import BaseModel
-
 from graph_kit import accepted, both_modes, chunks, double, failure, graph, length, refused, upper
 
 T = TypeVar("T")

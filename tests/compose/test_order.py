@@ -4,8 +4,8 @@ from typing import Literal
 
 import anyio
 import pytest
-from edgewise.compose import END, START, Chain, Context, Graph, GraphWarning, Workflow
 
+from edgewise.compose import END, START, Chain, Context, Graph, GraphWarning, Workflow
 from graph_kit import (
     DAG,
     a_or_b,

@@ -1053,3 +1053,12 @@ def test_a_senseless_option_is_refused(options):
 @pytest.mark.parametrize("fallback", ["spare", 0, [spare]])
 def test_a_fallback_that_is_no_node_is_refused(fallback):
     assert "fallback" in refused(in_graph(upper, fallback=fallback), "BAD_NODE").message
+
+
+async def test_a_fallback_does_not_stand_in_for_a_question_that_cannot_be_asked():
+    def approve(text: str, ctx: Context) -> str:
+        return ctx.interrupt()
+
+    app = Chain[str]().then(approve, retry=Retry(delay=0), fallback=lambda: "yes").compile()
+    with pytest.raises(RunError, match="INTERRUPT_REQUIRES_CHECKPOINTER"):
+        await app.invoke("")

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import anyio
 import pytest
-from edgewise.compose import END, START, Context, Graph, RunError, Workflow
 
+from edgewise.compose import END, START, Context, Graph, RunError, Workflow
 from graph_kit import accepted, both_modes, chunks, double, failure, graph, length, refused, upper
 
 T = TypeVar("T")

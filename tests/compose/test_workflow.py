@@ -5,9 +5,9 @@ from typing import Any, TypedDict
 
 import anyio
 import pytest
-from edgewise.compose import END, START, CompileError, Workflow, const, first_of, passthrough
 from pydantic import BaseModel
 
+from edgewise.compose import END, START, CompileError, Workflow, const, first_of, passthrough
 from graph_kit import a_or_b, accepted, failure, length, refused, tag, upper
 
 
