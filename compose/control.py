@@ -123,3 +123,10 @@ class Resume:
     _: KW_ONLY
     answers: Mapping[str, Any] | None = None
     update: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class JsonAnswer:
+    """An answer that came as JSON, to be read into the type that its question expects."""
+
+    value: Any

@@ -1,11 +1,12 @@
 """Matching a `Resume` to the open questions, before anything runs."""
 
+import json
 from typing import Any
 
 from ..checkpoint.codec import Codec
-from ..control import NO_ANSWER, Resume
+from ..control import NO_ANSWER, JsonAnswer, Resume
 from ..errors import RunError, listing, show_path
-from ..types import Type, checker, class_of, generic, labels, members, parse
+from ..types import Type, annotation, checker, class_of, explain, generic, labels, members, parse
 from .story import Record, Story
 
 _SIMPLE = {cls.__name__: cls for cls in (bool, int, float, str, type(None))}
@@ -35,6 +36,8 @@ def described(expect: Type | None) -> Record:
 def answer_records(story: Story, resume: Resume, codec: Codec) -> list[Record]:
     records = []
     for ask, value in _matched(story, resume):
+        is_json = isinstance(value, JsonAnswer)
+        value = value.value if is_json else value
         if "stop" in ask and value is not None:
             raise _refused(f"the pause {ask['stop']} {show_path(ask['path'])} takes no answer")
         if "classes" in ask and not _is_accepted(ask, value):
@@ -42,8 +45,29 @@ def answer_records(story: Story, resume: Resume, codec: Codec) -> list[Record]:
             raise _refused(f"{problem}, but {show_path(ask['path'])} takes {ask['expect']}")
         # Its class may be declared only by `expect=`, which is known once the node asks again.
         tree = codec.extended([parse(type(value))]).encode(value, "the answer")
-        records.append({"kind": "answer", "at": ask["at"], "value": tree})
+        records.append(
+            {"kind": "answer", "at": ask["at"], "value": tree} | ({"json": True} if is_json else {})
+        )
     return records
+
+
+def accepted(codec: Codec, answer: Record, expect: Type | None) -> Any:
+    """The recorded answer, now that the node has said what it expects."""
+    value = codec.decode(answer["value"])
+    if not expect or checker(expect)(value):
+        return value
+    problem = f"the answer is {explain(value, expect)}, but the question takes {expect}"
+    if answer.get("json"):
+        from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+        try:
+            return TypeAdapter(annotation(expect)).validate_json(json.dumps(value), strict=True)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            problem += f" ({'.'.join(map(str, fault['loc'])) or 'value'}: {fault['msg']})"
+        except PydanticUserError:
+            problem += ", which JSON cannot give"
+    raise RunError("BAD_ANSWER", f"{problem}; it is still open")
 
 
 def _matched(story: Story, resume: Resume) -> list[tuple[Record, Any]]:

@@ -13,8 +13,8 @@ from ..runtime.context import State, Turn, digest
 from ..runtime.group import Halted, Unanswered
 from ..runtime.inputs import value_for
 from ..runtime.pipe import Pipe, join
-from ..types import ANY, Type, checker, explain
-from .answers import described
+from ..types import ANY, Type
+from .answers import accepted, described
 from .shapes import Shapes
 from .state import KeptState
 from .story import Record
@@ -152,7 +152,7 @@ class Journal:
         at, codec = f"{turn.key}:{number}", _codec(turn).extended([expect] if expect else [])
         if answer := self.story.answers.get(at):
             try:
-                return _accepted(codec, answer, expect)
+                return accepted(codec, answer, expect)
             except RunError as refusal:
                 self.refusal = RunError("BAD_ANSWER", refusal.args[1], turn.path)
         earlier, lineage = self.story.questions.get(at), turn.lineage()
@@ -244,11 +244,3 @@ async def _replayed(turn: Turn, record: Record, out: Pipe | None, chunk: Type) -
     for piece in value if record.get("chunks") else [value]:
         await out.send(piece)
     return None
-
-
-def _accepted(codec: Codec, answer: Record, expect: Type | None) -> Any:
-    value = codec.decode(answer["value"])
-    if expect and not checker(expect)(value):
-        problem = f"the answer is {explain(value, expect)}, but the question takes {expect}"
-        raise RunError("BAD_ANSWER", f"{problem}; it is still open")
-    return value
