@@ -168,3 +168,23 @@ def test_a_local_class_goes_with_its_graph():
     tree = build()
     gc.collect()
     assert tree() is None
+
+
+def test_a_runnable_states_its_types_so_that_pydantic_can_read_them():
+    import typing
+
+    from pydantic import TypeAdapter
+
+    from edgewise.compose import runnable
+
+    class Place(typing.TypedDict):
+        city: str
+        zone: typing.NotRequired[typing.Literal["n", "s"]]
+
+    def plan(places: list[Place], days: tuple[int, int] | None = None, *, by: str) -> set[str]: ...
+
+    app = runnable(plan)
+    given = '{"places": [{"city": "Oslo"}], "days": [1, 2], "by": "rail"}'
+    expected = {"places": [{"city": "Oslo"}], "days": (1, 2), "by": "rail"}
+    assert TypeAdapter(app.input_type).validate_json(given) == expected
+    assert app.output_type == set[str]
