@@ -1,0 +1,12 @@
+"""The `edgewise` command.
+
+commands   its arguments and its commands
+targets    from a TARGET to a graph and its store
+running    a run: input, progress, output and questions
+outline    a Python graph as JSON
+messages   what goes to standard error
+"""
+
+from .commands import main
+
+__all__ = ["main"]

@@ -202,7 +202,8 @@ class _Level:
             return self.add_box("constant", _constant(source.constant))
         join = self.add_box("join", "first of" if isinstance(source, FirstOf) else "join")
         for key, item in _parts(source):
-            label = _keyed(key, self.describe(item))
+            only_when = self.plan.schema and isinstance(source, Items)  # so order means nothing
+            label = _keyed("" if only_when else key, self.describe(item))
             self.sketch.arrows.append(Arrow("edge", self.tail(item), join, label))
         return join
 

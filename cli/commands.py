@@ -1,0 +1,298 @@
+"""The commands and their arguments. What only some of them need is imported there."""
+
+import json
+import os
+import platform
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from ..compose import Diagnostic, GraphWarning, RunError, Snapshot
+from ..compose.control import NO_ANSWER
+from ..compose.errors import show_location, suggest
+from .messages import FAILED, WRONG_USAGE, UsageError, explain, printable, say
+from .targets import Target
+
+_TARGET = "A YAML or compiled JSON file, or a Python graph as file.py:name or module:name."
+_EXTRAS = {
+    "anthropic": ["anthropic"],
+    "documents": ["chardet", "html-to-markdown", "pypdf", "semantic-text-splitter"],
+    "draw": ["mermaidx", "termaid"],
+    "local": ["huggingface-hub", "numpy", "onnxruntime", "tokenizers"],
+    "mcp": ["mcp"],
+    "openai": ["numpy", "openai"],
+    "otel": ["opentelemetry-api"],
+}
+
+Name = Annotated[str, Argument(metavar="TARGET", help=_TARGET)]
+With = Annotated[
+    Path | None, Option("--with", help="A Python file that defines model, tools or nodes.")
+]
+Model = Annotated[str | None, Option(help="A model at an OpenAI-compatible endpoint.")]
+BaseUrl = Annotated[str | None, Option(help="That endpoint; by default $OPENAI_BASE_URL.")]
+MaxTokens = Annotated[int | None, Option(min=1, help="The most tokens in a reply of --model.")]
+MaxSteps = Annotated[int | None, Option(min=1, help="The most steps of a graph with loops.")]
+OutDir = Annotated[Path | None, Option(file_okay=False, help="The folder for artifacts.")]
+Out = Annotated[Path | None, Option(dir_okay=False, help="Write to this file.")]
+
+cli = typer.Typer(
+    help="Validate, draw, run and resume graphs.\n\n"
+    "Exit status: 0 success, 1 invalid graph or failed run, 2 wrong usage, 3 paused.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command on `arguments`, or on those of this process, and exit."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", GraphWarning)  # reported as diagnostics
+            cli(arguments, prog_name="edgewise")
+    except Exception as error:
+        say(f"error: {explain(error)}")
+        sys.exit(WRONG_USAGE if isinstance(error, UsageError) else FAILED)
+
+
+@cli.command()
+def validate(
+    names: Annotated[list[str], Argument(metavar="TARGET...", help=_TARGET)],
+    format: Annotated[Literal["text", "json"], Option(help="json: one object a line.")] = "text",
+    parts: With = None,
+) -> None:
+    """Check graphs, and list their errors and warnings."""
+    all_valid = True
+    for target in [Target(name, parts) for name in names]:
+        try:
+            found = target.diagnostics()
+        except UsageError:
+            raise
+        except Exception as error:  # from the user's Python file; the other targets still count
+            found = [Diagnostic("IMPORT_FAILED", "error", explain(error), location=target.text)]
+        report = _report(target, found)
+        all_valid &= report["valid"]
+        if format == "json":
+            print(json.dumps(report))
+            continue
+        counts = [
+            f"{n} {key[: -1 if n == 1 else None]}"
+            for key in ("errors", "warnings")
+            if (n := len(report[key]))
+        ]
+        verdict = ", ".join(["valid" if report["valid"] else "invalid", *counts])
+        print(printable("\n".join([*map(str, found), f"{target.text}: {verdict}"])))
+    raise typer.Exit(0 if all_valid else FAILED)
+
+
+def _report(target: Target, found: list[Diagnostic]) -> dict[str, Any]:
+    listed: dict[str, list[object]] = {"errors": [], "warnings": []}
+    for each in found:
+        listed[f"{each.severity}s"].append(
+            {"code": each.code, "severity": each.severity, "message": each.message}
+            | {"node": "/".join(each.path) or None, "hint": each.hint}
+            | {"location": show_location(each.location)}
+        )
+    summary = {} if listed["errors"] else target.summary
+    groups = summary.get("parallel_groups", [])
+    return {
+        "target": target.text,
+        "valid": not listed["errors"],
+        **listed,
+        "graph_type": summary.get("graph_type"),
+        "parallel_groups_count": len(groups),
+        "branch_count": sum(len(group["branches"]) for group in groups),
+    }
+
+
+def _check(target: Target) -> None:
+    """Print the graph's diagnostics, and stop if any is an error."""
+    found = target.diagnostics()
+    for each in found:
+        say(each)
+    if any(each.severity == "error" for each in found):
+        raise typer.Exit(FAILED)
+
+
+@cli.command()
+def compile(name: Name, out: Out = None) -> None:
+    """Write a graph as JSON. One made from YAML runs as it is."""
+    _check(target := Target(name))
+    _put(json.dumps(target.summary, indent=2) + "\n", out)
+
+
+def _put(text: str, out: Path | None) -> None:
+    if out is None:
+        print(text, end="")
+        return
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_text(text, "utf-8", newline="\n")
+
+
+@cli.command()
+def run(
+    name: Name,
+    text: Annotated[str, Argument(metavar="INPUT", help="Text, or JSON; - reads standard input.")],
+    thread_id: Annotated[str | None, Option(help="Store the run under this id.")] = None,
+    out_dir: OutDir = None,
+    parts: With = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    max_tokens: MaxTokens = None,
+    max_steps: MaxSteps = None,
+    store: Annotated[bool | None, Option(help="By default a run that may pause is stored.")] = None,
+) -> None:
+    """Run a graph, and print its output."""
+    from .running import Run, parse_input
+
+    _check(target := Target(name, parts, model, base_url, max_tokens, out_dir))
+    if store is False and (thread_id or target.has_own_store):
+        raise UsageError("--no-store is for a run without a --thread-id or a checkpointer")
+    if store is None:
+        store = bool(thread_id) or target.needs_store()
+    with ExitStack() as stack:
+        app = stack.enter_context(target.stored()) if store else target.unstored()
+        given = parse_input(target, app, sys.stdin.read() if text == "-" else text)
+        made = os.urandom(4).hex() if store and not thread_id else None
+        status = Run(target, app, thread_id or made, max_steps).finish(given)
+        if made and not status:
+            app.sync.threads.delete(made)
+    raise typer.Exit(status)
+
+
+@cli.command()
+def resume(
+    name: Name,
+    thread_id: Annotated[str, Option(help="The stored run.")],
+    answer: Annotated[
+        str | None, Option(metavar="JSON", help="The answer to its question.")
+    ] = None,
+    question: Annotated[str | None, Option(metavar="ID", help="Which of several.")] = None,
+    update: Annotated[str | None, Option(metavar="JSON", help="State fields to change.")] = None,
+    out_dir: OutDir = None,
+    parts: With = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    max_tokens: MaxTokens = None,
+    max_steps: MaxSteps = None,
+) -> None:
+    """Go on from a pause or a failure."""
+    from .running import Run
+
+    value, changes = _json("--answer", answer), _json("--update", update or "{}")
+    if not isinstance(changes, dict):
+        raise UsageError("""--update takes a JSON object, such as '{"draft": "new text"}'""")
+    if question and answer is None:
+        raise UsageError("--question needs --answer")
+    _check(target := Target(name, parts, model, base_url, max_tokens, out_dir))
+    now = _snapshot(target, thread_id)
+    with target.stored() as app:
+        raise typer.Exit(
+            Run(target, app, thread_id, max_steps).resume(now, question, value, changes)
+        )
+
+
+def _json(option: str, text: str | None) -> object:
+    try:
+        return NO_ANSWER if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        example = """true, 3 or '"some text"'"""
+        raise UsageError(f"{option} is not JSON ({error}); write it as {example}") from None
+
+
+def _snapshot(target: Target, thread_id: str) -> Snapshot:
+    known = []
+    if target.has_runs:
+        with target.stored() as app:
+            if thread_id in (known := app.sync.threads.list()):
+                return app.sync.threads.get(thread_id)
+    where = "its checkpointer" if target.has_own_store else target.store_path
+    raise UsageError(f"there is no thread {thread_id!r} in {where}; {suggest(thread_id, known)}")
+
+
+@cli.command()
+def threads(name: Name, parts: With = None) -> None:
+    """List a graph's stored runs and their open questions."""
+    from .running import question
+
+    target, ids, status = Target(name, parts), [], 0
+    if target.has_runs:
+        with target.stored() as app:
+            for thread_id in (ids := app.sync.threads.list()):
+                try:
+                    now = app.sync.threads.get(thread_id)
+                except RunError as error:  # one damaged thread does not hide the others
+                    say(f"error: {thread_id}: {error}")
+                    status = FAILED
+                    continue
+                lines = [f"  {asked.id}  {question(asked)}" for asked in now.interrupts]
+                print(printable("\n".join([f"{thread_id}  {now.status}", *lines])))
+    if not ids:
+        say("no runs are stored")
+    raise typer.Exit(status)
+
+
+@cli.command()
+def draw(
+    name: Name,
+    out: Annotated[Path | None, Option(dir_okay=False, help="A .mmd, .md, .svg or .png.")] = None,
+    thread_id: Annotated[str | None, Option(help="Mark how far this run has come.")] = None,
+    direction: Literal["TD", "LR", "BT", "RL"] = "TD",
+    depth: Annotated[int | None, Option(min=0, help="Levels of subgraphs to open.")] = None,
+    types: Annotated[bool, Option(help="Show types on the edges.")] = True,
+    parts: With = None,
+) -> None:
+    """Draw a graph in the terminal or into a file."""
+    from ..visualize import render, to_mermaid, to_text
+
+    kind = out and out.suffix.lower()
+    if kind not in (None, ".mmd", ".md", ".svg", ".png"):
+        raise UsageError(f"cannot draw into {out}; end its name in .mmd, .md, .svg or .png")
+    target = Target(name, parts)
+    options: dict[str, Any] = {"direction": direction, "depth": depth, "types": types}
+    if thread_id:
+        options["run"] = _snapshot(target, thread_id)
+    if graph := target.drawable():
+        if out is None:
+            print(to_text(graph, **options))
+        elif kind in (".svg", ".png"):
+            render(graph, out, **options)
+        else:
+            text = to_mermaid(graph, **options)
+            _put(f"```mermaid\n{text}```\n" if kind == ".md" else text, out)
+    _check(target)
+
+
+@cli.command()
+def schema() -> None:
+    """Print the JSON Schema of graph files, for editors."""
+    from ..spec.summary import json_schema
+
+    print(json.dumps(json_schema(), indent=2))
+
+
+@cli.command()
+def doctor() -> None:
+    """Show versions, the installed extras, and how to get the others."""
+    print(f"edgewise {_version('edgewise') or '(not installed)'}")
+    print(f"Python {platform.python_version()} on {platform.system()}")
+    for extra, packages in _EXTRAS.items():
+        found = ", ".join(f"{package} {_version(package)}" for package in packages)
+        missing = f'missing: run pip install ".[{extra}]" in your clone of edgewise'
+        print(f"{extra:<10} {found if all(map(_version, packages)) else missing}")
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None

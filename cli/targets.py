@@ -1,0 +1,209 @@
+"""From a TARGET on the command line to a graph, and to the store of its runs."""
+
+import importlib
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..compose import CompileError, Diagnostic, GraphWarning, Runnable, runnable
+from ..compose.build.base import Compilable
+from ..compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
+from ..compose.errors import suggest
+from ..compose.plan.model import Function, Node, every_node
+from .messages import UsageError
+from .outline import outline
+
+PARTS = ("model", "tools", "nodes")
+_FORMS = "a YAML or JSON file, or a Python graph as file.py:name or module:name"
+
+
+@dataclass
+class Target:
+    """A graph as the command line names it, with the options that supply its parts."""
+
+    text: str
+    parts_file: Path | None = None
+    model: str | None = None
+    base_url: str | None = None
+    max_tokens: int | None = None
+    out_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        self.is_file = os.path.exists(self.text) and not self.text.lower().endswith(".py")
+        _, colon, name = self.text.rpartition(":")
+        if not (self.is_file or (colon and name.isidentifier())):
+            problem = "names no graph" if os.path.exists(self.text) else "does not exist"
+            raise UsageError(f"{self.text} {problem}; give {_FORMS}")
+        if not self.is_file and self.options():
+            raise UsageError(f"{self.options()[0]} is for graph files, not for Python graphs")
+        if not self.model and (self.base_url or self.max_tokens):
+            raise UsageError("--base-url and --max-tokens need --model")
+
+    def options(self) -> list[str]:
+        """The options that give the same graph again. A URL's password is left out."""
+        url = self.base_url if "@" not in (self.base_url or "") else "URL"
+        given: dict[str, object] = {"--with": self.parts_file, "--out-dir": self.out_dir}
+        given |= {"--model": self.model, "--base-url": url, "--max-tokens": self.max_tokens}
+        return [word for flag, value in given.items() if value for word in (flag, str(value))]
+
+    @cached_property
+    def graph(self) -> Compilable[Any, Any] | Runnable[Any, Any]:
+        if not self.is_file:
+            return _python_graph(*self.text.rsplit(":", 1))
+        from ..spec import load
+
+        return load(self.text, out_dir=self.out_dir or ".", **self._parts)
+
+    def diagnostics(self) -> list[Diagnostic]:
+        found = []
+        if self.is_file:
+            from ..spec import validate
+
+            found = validate(self.text)
+            if not self.parts_file:
+                return found
+        try:
+            graph: object = self.graph
+        except CompileError as error:
+            return list(dict.fromkeys([*found, *error.diagnostics]))
+        if isinstance(graph, Runnable):
+            graph = graph._node.given
+        return list(dict.fromkeys(found + (graph.check() if isinstance(graph, Compilable) else [])))
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        if not self.is_file:
+            return outline(self.graph)
+        from ..spec.summary import summarize
+
+        return summarize(self.text)
+
+    @property
+    def has_own_store(self) -> bool:
+        """One in memory does not count, as the next command could not read it."""
+        storage = self.graph._storage if isinstance(self.graph, Runnable) else None
+        return storage is not None and not isinstance(storage.store, MemoryCheckpointer)
+
+    @property
+    def store_path(self) -> Path:
+        if self.is_file:
+            return Path(".edgewise", f"{self.summary['id']}.db")
+        module, name = self.text.rsplit(":", 1)
+        return Path(".edgewise", f"{Path(module).name.removesuffix('.py')}.{name}.db")
+
+    @contextmanager
+    def stored(self) -> Iterator[Runnable[Any, Any]]:
+        """The graph with its own checkpointer, or else with the one at `store_path`."""
+        if self.has_own_store:
+            assert isinstance(self.graph, Runnable)
+            yield self.graph
+            return
+        with SqliteCheckpointer(self.store_path) as store:
+            yield runnable(self.graph, checkpointer=store)
+
+    def unstored(self) -> Runnable[Any, Any]:
+        return runnable(self.graph)
+
+    def needs_store(self) -> bool:
+        """Whether a run may pause, and can be stored."""
+        if self.is_file:  # a tool or a function may ask a question of its own
+            return _file_may_pause(self.summary) or not self._parts.keys() <= {"model"}
+        if self.has_own_store:
+            return True
+        try:
+            app = runnable(self.graph, checkpointer=MemoryCheckpointer())
+        except CompileError:  # its values cannot be stored
+            return False
+        return any(_may_pause(node) for _, node in every_node(app._node))
+
+    def drawable(self) -> object:
+        """The graph, or what there is of a faulty file; None if that is nothing."""
+        if not self.is_file:
+            return self.graph
+        from ..spec.summary import sketch
+
+        return sketch(self.text)
+
+    @property
+    def has_runs(self) -> bool:
+        return self.has_own_store or self.store_path.exists()
+
+    @cached_property
+    def _parts(self) -> dict[str, Any]:
+        parts = {}
+        if self.parts_file:
+            module = _import_file(self.parts_file)
+            parts = {name: getattr(module, name) for name in PARTS if hasattr(module, name)}
+            if not parts:
+                raise UsageError(f"{self.parts_file} defines none of {', '.join(PARTS)}")
+        if self.model:
+            from ..components import ChatOptions, OpenAIChat
+
+            options = ChatOptions(max_tokens=self.max_tokens)
+            parts["model"] = OpenAIChat(self.model, base_url=self.base_url, options=options)
+        return parts
+
+
+def _file_may_pause(summary: dict[str, Any]) -> bool:
+    return bool(summary.get("checkpointer")) or any(
+        node.get("runner", {}).get("mode") == "plan"
+        or ("graph" in node and _file_may_pause(node["graph"]))
+        for node in summary["nodes"]
+    )
+
+
+def _may_pause(node: Node) -> bool:
+    bodies = node.body.calls if isinstance(node.body, Function) else ()
+    calls = [node.pre, node.post, *(call for pair in bodies for call in pair)]
+    asks = any(call and call.context_name for call in calls)
+    return asks or node.interrupt_before or node.interrupt_after
+
+
+def _python_graph(where: str, name: str) -> Compilable[Any, Any] | Runnable[Any, Any]:
+    module = _import_file(Path(where)) if where.lower().endswith(".py") else _import_module(where)
+    graphs = {key: it for key, it in vars(module).items() if isinstance(it, Compilable | Runnable)}
+    if name not in graphs:
+        problem = f"{where} has no builder or Runnable named {name!r}"
+        raise UsageError(f"{problem}; {suggest(name, graphs)}")
+    return graphs[name]
+
+
+def _import_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"{name} is no module; give {_FORMS}")
+    try:
+        with _importing(Path.cwd()):
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise UsageError(f"there is no module {name}; give {_FORMS}") from None
+        raise
+
+
+def _import_file(path: Path) -> ModuleType:
+    # A stored value names its class by module, so the file gets the name that `import` gives it.
+    name = f"_{path.stem}" if path.stem in {*sys.stdlib_module_names, "edgewise"} else path.stem
+    found = importlib.util.spec_from_file_location(name, path.absolute())
+    if not (path.is_file() and found and found.loader):
+        raise UsageError(f"there is no Python file {path}")
+    module = sys.modules[name] = importlib.util.module_from_spec(found)
+    with _importing(path.absolute().parent):
+        found.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def _importing(folder: Path) -> Iterator[None]:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    with redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.simplefilter("ignore", GraphWarning)  # reported as diagnostics
+        yield
