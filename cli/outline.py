@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..compose import END, START
 from ..compose.introspect import plan_of
 from ..compose.plan.model import Each, Node, Plan
 
@@ -27,9 +28,11 @@ def _graph(plan: Plan) -> dict[str, Any]:
         "graph_type": "python",
         "id": plan.name,
         "version": None,
+        "input": str(plan.intake.type),
+        "output": str(plan.output),
         "state_schema": plan.state and str(plan.state),
         "parallel_groups": [],
-        "nodes": [_node(node) for node in plan.nodes.values()],
+        "nodes": [_node(node) for name, node in plan.nodes.items() if name not in (START, END)],
         "edges": edges,
     }
 

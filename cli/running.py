@@ -8,8 +8,9 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError, with_config
 from pydantic_core import to_json
+from typing_extensions import TypedDict
 
 from ..components import Message, ToolCall
 from ..compose import (
@@ -25,6 +26,8 @@ from ..compose import (
     concat,
 )
 from ..compose.control import NO_ANSWER, JsonAnswer
+from ..compose.plan.model import Plan
+from ..compose.types import annotation
 from .messages import FAILED, INTERRUPTED, PAUSED, UsageError, explain, printable, say
 from .targets import Target
 
@@ -43,7 +46,7 @@ def parse_input(target: Target, app: Runnable[Any, Any], text: str) -> object:
     if target.is_file:
         return {"task": text}
     try:
-        adapter = TypeAdapter[Any](app.input_type)
+        adapter = TypeAdapter[Any](_input_type(app))
     except PydanticUserError as error:
         raise UsageError(f"{app!r} takes a value that JSON cannot give") from error
     try:
@@ -57,6 +60,17 @@ def parse_input(target: Target, app: Runnable[Any, Any], text: str) -> object:
             pass
     lines = (f"{'.'.join(map(str, ['INPUT', *each['loc']]))}: {each['msg']}" for each in faults[:8])
     raise UsageError("\n  ".join([f"INPUT must be JSON for {app._node.intake.type}", *lines]))
+
+
+def _input_type(app: Runnable[Any, Any]) -> Any:
+    """A state that is a dict starts from any of its fields; a misspelt one must not vanish."""
+    plan = app._node.body
+    schema = plan.schema if isinstance(plan, Plan) else None
+    if not (schema and schema.is_dict and app._node.intake.type == schema.type):
+        return app.input_type
+    typed_dict: Any = TypedDict
+    changes = {name: annotation(field.change) for name, field in schema.fields.items()}
+    return with_config({"extra": "forbid"})(typed_dict("Input", changes, total=False))
 
 
 def as_json(value: object, indent: int | None = None) -> str:

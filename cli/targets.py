@@ -106,8 +106,10 @@ class Target:
             assert isinstance(self.graph, Runnable)
             yield self.graph
             return
+        from ..components import ToolCall  # an approval's payload, even if no node declares it
+
         with SqliteCheckpointer(self.store_path) as store:
-            yield runnable(self.graph, checkpointer=store)
+            yield runnable(self.graph, checkpointer=store, types=[ToolCall])
 
     def unstored(self) -> Runnable[Any, Any]:
         return runnable(self.graph)

@@ -22,10 +22,12 @@ def folder(tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).parents[2] / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
+    before = sys.modules.copy()
     yield tmp_path
-    for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
-            del sys.modules[name]
+    for name in (file.stem for file in tmp_path.rglob("*.py")):
+        sys.modules.pop(name, None)
+        if name in before:
+            sys.modules[name] = before[name]
 
 
 @pytest.fixture

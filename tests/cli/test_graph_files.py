@@ -41,7 +41,8 @@ def test_an_approval_is_listed_drawn_and_declined(edgewise):
     done = edgewise("run", file, "Why?", *PARTS, "--thread-id", "t")
     assert Path(".edgewise/graph.approval.db").exists()
     listed = edgewise("threads", file).out
-    assert listed.startswith("t  paused\n") and "owl prey" in listed
+    asked = 'research asks to call web_search with {"query": "owl prey"}\n'
+    assert listed.startswith("t  paused\n") and listed.endswith(asked) and asked in done.err
     assert "waiting" in edgewise("draw", file, "--thread-id", "t").out
     assert edgewise(*printed_command(done)[:-1], "false").out == "I could not look that up.\n"
 
@@ -78,6 +79,12 @@ def test_an_unreadable_file_fails_in_a_few_lines(edgewise, command, content):
 def test_a_run_without_a_model_says_how_to_give_one(edgewise):
     done = edgewise("run", "examples/linear.yaml", "Why?")
     assert done.status != 0 and "--model" in done.err
+
+
+def test_the_join_of_a_group_has_no_labels(edgewise):
+    edgewise("draw", "examples/parallel.yaml", "--out", "graph.mmd")
+    text = Path("graph.mmd").read_text()
+    assert '{{"join"}}' in text and "|" not in text
 
 
 def test_schema_describes_the_format(edgewise):

@@ -36,9 +36,17 @@ def test_input_is_validated_into_the_graphs_type(edgewise):
     assert edgewise("run", "graphs.py:shout", '"a"').out == '"A".\n'
 
 
+def test_a_state_needs_only_the_fields_that_it_starts_from(edgewise):
+    done = edgewise("run", "examples/supervisor.py:app", '{"request": "How do I log in?"}')
+    assert json.loads(done.out)["answer"] == "The manual covers that."
+    done = edgewise("run", "examples/supervisor.py:app", "{}")
+    assert done.status == 1 and "request" in done.err
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["run", "graphs.py:notes", '{"txet": "a"}'], "INPUT.txet: Extra inputs"),
         (["run", "graphs.py:orders", '{"item": "tea"}'], "INPUT.count: Field required"),
         (["run", "graphs.py:orders", "tea"], "INPUT must be JSON for Order"),
         (["run", "graphs.py:shuot", "x"], "did you mean 'shout'?"),
