@@ -10,7 +10,6 @@ from typing import Any, TextIO
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError, with_config
 from pydantic_core import to_json
-from typing_extensions import TypedDict
 
 from ..components import Message, ToolCall
 from ..compose import (
@@ -26,8 +25,6 @@ from ..compose import (
     concat,
 )
 from ..compose.control import NO_ANSWER, JsonAnswer
-from ..compose.plan.model import Plan
-from ..compose.types import annotation
 from .messages import FAILED, INTERRUPTED, PAUSED, UsageError, explain, printable, say
 from .targets import Target
 
@@ -63,14 +60,9 @@ def parse_input(target: Target, app: Runnable[Any, Any], text: str) -> object:
 
 
 def _input_type(app: Runnable[Any, Any]) -> Any:
-    """A state that is a dict starts from any of its fields; a misspelt one must not vanish."""
-    plan = app._node.body
-    schema = plan.schema if isinstance(plan, Plan) else None
-    if not (schema and schema.is_dict and app._node.intake.type == schema.type):
-        return app.input_type
-    typed_dict: Any = TypedDict
-    changes = {name: annotation(field.change) for name, field in schema.fields.items()}
-    return with_config({"extra": "forbid"})(typed_dict("Input", changes, total=False))
+    """A misspelt field of a state must not vanish."""
+    schema, wanted = app._node.intake.schema, app.input_type
+    return with_config({"extra": "forbid"})(wanted) if schema and schema.is_dict else wanted
 
 
 def as_json(value: object, indent: int | None = None) -> str:

@@ -21,7 +21,7 @@ from .runtime.entry import CallOptions, Entry, as_hooks
 from .runtime.group import map_limited
 from .runtime.output import Output
 from .runtime.progress import progress_bar
-from .types import annotation, parse
+from .types import Field, annotation, parse, record
 
 if TYPE_CHECKING:
     from .build.base import Compilable
@@ -95,7 +95,10 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
 
     @property
     def input_type(self) -> Any:
-        """What it takes, as an annotation: a `TypedDict` if that is fields."""
+        """What it takes, as an annotation: a `TypedDict` if that is fields, or changes to a dict."""
+        schema = self._node.intake.schema
+        if schema and schema.is_dict:
+            return annotation(record({k: Field(f.change, False) for k, f in schema.fields.items()}))
         return annotation(self._node.intake.type)
 
     @property
