@@ -95,7 +95,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
 
     @property
     def input_type(self) -> Any:
-        """What it takes, as an annotation: a `TypedDict` if that is fields, or changes to a dict."""
+        """What it takes, as an annotation: a `TypedDict` for fields, or for changes to a dict."""
         schema = self._node.intake.schema
         if schema and schema.is_dict:
             return annotation(record({k: Field(f.change, False) for k, f in schema.fields.items()}))
