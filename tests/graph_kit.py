@@ -3,6 +3,7 @@
 from typing import Literal
 
 import pytest
+
 from edgewise.compose import END, START, CompileError, Graph, RunError
 
 PREGEL, DAG = "any_predecessor", "all_predecessor"
