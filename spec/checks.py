@@ -1,0 +1,218 @@
+"""The rules of the format. What `compose` checks of any graph is left to it."""
+
+from ..compose.errors import listing, suggest
+from .format import FINALIZE, Edge, Group, Node, tool_key, variables
+from .layout import Layout
+from .reading import Keys, Source
+from .state import ADDS, ARTIFACT, LEDGER, RESERVED
+
+SIDE_EFFECTS = ("shell_exec", "file_write")
+_ASKS = ("prompt", "system_append", "reads_state", "writes_state")
+_KEYS_OF = {  # beside those of every node; a kind needs the first of its own, `llm` aside
+    "llm": (*_ASKS, "guardrails", "artifacts"),
+    "judge": ("judge", *_ASKS),
+    "python": ("uses", "reads_state", "writes_state"),
+    "graph": ("file", "graph", "reads_state", "writes_state"),
+    "finalize": (),
+}
+
+
+def check(source: Source, layout: Layout) -> None:
+    spec = source.spec
+    for name, key in spec.state_schema.items():
+        if name in (*RESERVED, LEDGER, ARTIFACT):
+            message = f"the state key {name!r} is reserved"
+            source.report("INVALID_FIELD", ("state_schema", name), message, "rename it")
+        if ADDS.get(key.merge, key.type) != key.type:
+            source.report(
+                "STATE_SCHEMA_MERGE_TYPE_MISMATCH",
+                ("state_schema", name, "merge"),
+                f"{key.merge} cannot merge {name!r}, whose type is {key.type}",
+                f"make its type {ADDS[key.merge]}, or choose another merge",
+            )
+    for index, node in enumerate(spec.nodes):
+        _check_kind(source, node, ("nodes", index))
+        _check_state_use(source, node, ("nodes", index))
+        if node.kind == "judge" and node.judge and node.id in layout.nodes:
+            _check_routes(source, layout, node.id, node.judge.route_values, index)
+        if node.id in layout.in_branch:
+            _check_branch_node(source, layout, node, ("nodes", index))
+    for index, edge in enumerate(spec.edges):
+        _check_edge(source, layout, edge, ("edges", index))
+    if spec.parallel_groups and not spec.state_schema:
+        message, hint = "parallel groups need a state_schema", "declare what the branches write"
+        source.report("PARALLEL_STATE_SCHEMA_MISSING", ("parallel_groups",), message, hint)
+    for index, group in enumerate(spec.parallel_groups):
+        _check_group(source, layout, group, index)
+    if not layout.stray:  # or one misspelled name would be reported as several faults
+        _check_shape(source, layout)
+
+
+def _check_kind(source: Source, node: Node, at: Keys) -> None:
+    kind = FINALIZE if node.id == FINALIZE else node.kind
+    own = _KEYS_OF[kind]
+    if node.kind == FINALIZE and node.id != FINALIZE:
+        message = f"only the node {FINALIZE!r} can be of that kind"
+        source.report("INVALID_FIELD", (*at, "kind"), message, f"write id: {FINALIZE}")
+    if kind in ("judge", "python", "graph") and not (getattr(node, own[0]) or node.graph):
+        source.report("INVALID_FIELD", at, f"a {kind} node needs the key {own[0]!r}", "add it")
+    others = {key for keys in _KEYS_OF.values() for key in keys}.difference(own)
+    ignored = [(key,) for key in sorted(others & node.model_fields_set)]
+    for keys in ignored:
+        message = f"{keys[-1]!r} has no effect on a {kind} node"
+        source.report("IGNORED_FIELD", (*at, *keys), message, "remove it", warning=True)
+    if kind == "llm" and node.artifacts.primary not in (None, source.spec.finalize.artifact):
+        message = f"the artifact {node.artifacts.primary!r} is never written"
+        hint = "only the one that finalize.artifact names is"
+        source.report("IGNORED_FIELD", (*at, "artifacts"), message, hint, warning=True)
+    if kind != "llm" and (node.runner.mode == "plan" or node.runner.force_tool):
+        message = f"a {kind} node calls no tools"
+        source.report("INVALID_FIELD", (*at, "runner"), message, "remove mode and force_tool")
+    elif node.runner.force_tool and node.runner.mode != "plan":
+        message = f"{node.id!r} forces a tool call that nobody approves"
+        hint = "add mode: plan to its runner"
+        source.report("HITL_GATING_VIOLATION", (*at, "runner", "force_tool"), message, hint)
+
+
+def _check_state_use(source: Source, node: Node, at: Keys) -> None:
+    declared = source.spec.state_schema
+    readable = [*RESERVED, *declared]
+    reads: list[tuple[str, Keys]] = [(name, ("prompt",)) for name in variables(node.prompt)]
+    reads += [(name, ("reads_state", i)) for i, name in enumerate(node.reads_state)]
+    for name, keys in dict.fromkeys(reads):
+        if name not in readable:
+            message = f"{node.id!r} reads {name!r}, but the state has no such key"
+            source.report("UNKNOWN_FIELD", (*at, *keys), message, suggest(name, readable))
+    for index, name in enumerate(node.writes_state):
+        if name in (*RESERVED, LEDGER, ARTIFACT) and node.kind != "python":
+            message, hint = f"the state key {name!r} is reserved", "write a key of state_schema"
+            source.report("INVALID_FIELD", (*at, "writes_state", index), message, hint)
+    child = source.children.get(node.id)
+    for key in ("reads_state", "writes_state") if child else ():
+        for index, name in enumerate(getattr(node, key)):
+            ours, theirs = declared.get(name), child and child.spec.state_schema.get(name)
+            if ours and (not theirs or theirs.type != ours.type):
+                message = f"the subgraph {node.id!r} has no {ours.type} named {name!r}"
+                hint = "declare it in the state_schema of both"
+                source.report("TYPE_MISMATCH", (*at, key, index), message, hint)
+            elif ours and ours.merge in ADDS and key == "writes_state" and name in node.reads_state:
+                message = f"the subgraph {node.id!r} would add {name!r} to itself"
+                hint = "let it read one key and write another"
+                source.report("INVALID_FIELD", (*at, key, index), message, hint)
+
+
+def _check_routes(source: Source, layout: Layout, name: str, routes: list[str], at: int) -> None:
+    edges = {i: edge.condition for i, edge in enumerate(source.spec.edges) if edge.source == name}
+    named = {i: c.value for i, c in edges.items() if c and (c.scope, c.key) == ("judge", "route")}
+    code = "JUDGE_ROUTE_COVERAGE_ERROR"
+    for index, route in named.items():
+        if route not in routes:
+            message = f"{route!r} is none of the route_values of {name!r}"
+            source.report(code, ("edges", index, "when"), message, suggest(route, routes))
+    for index, route in enumerate(routes):
+        if route not in named.values() and len(named) == len(edges):
+            source.report(
+                code,
+                ("nodes", at, "judge", "route_values", index),
+                f"no edge leaves {name!r} on the route {route!r}",
+                f'add one with when: "judge.route == {route}"',
+            )
+
+
+def _check_edge(source: Source, layout: Layout, edge: Edge, at: Keys) -> None:
+    if edge.source == FINALIZE:
+        message = "finalize is the end, so no edge leaves it"
+        source.report("INVALID_FIELD", (*at, "from"), message, "remove this edge")
+    if not (condition := edge.condition):
+        return
+    types = {"task": "string", "draft": "string"}
+    types |= {name: key.type for name, key in source.spec.state_schema.items()}
+    fitting = ("string",) if isinstance(condition.value, str) else ("integer", "float")
+    at = (*at, "when")
+    if condition.scope == "judge":
+        judges = [name for name, node in layout.nodes.items() if node.kind in ("judge", "python")]
+        if not layout.stray and not any(edge.source in {j, *layout.after[j]} for j in judges):
+            message = f"no judge has run by the end of {edge.source!r}"
+            source.report("MISSING_INPUT", at, message, "start this edge at a judge node")
+    elif condition.key not in types:
+        message = f"the state has no key {condition.key!r}"
+        source.report("UNKNOWN_FIELD", at, message, suggest(condition.key, types))
+    elif types[condition.key] not in fitting:
+        message = f"the {types[condition.key]} {condition.key!r} is compared to {condition.value!r}"
+        source.report("TYPE_MISMATCH", at, message, "compare numbers, or text with quoted text")
+
+
+def _check_shape(source: Source, layout: Layout) -> None:
+    index = {node.id: i for i, node in enumerate(source.spec.nodes)}
+    if not layout.nodes:
+        source.report("NO_ENTRY_NODE", ("nodes",), "the graph has no nodes", "add one to nodes")
+    elif len(layout.roots) > 1:
+        source.report(
+            "MULTIPLE_ENTRY_NODES",
+            ("nodes", index[layout.roots[1]]),
+            f"no edge leads to {listing(layout.roots)}, and only one can be the entry",
+            "add an edge to each of the others",
+        )
+    elif FINALIZE not in layout.after[layout.entry]:
+        message = f"no path leads from {layout.entry!r} to finalize"
+        source.report("FINALIZE_UNREACHABLE", ("edges",), message, "add an edge with to: finalize")
+    free = layout.nodes.keys() - layout.limits.keys()
+    for name in layout.nodes:
+        if name in free and name in layout.after[name] and name in layout.reached(name, free):
+            message = f"{name!r} is in a loop that has no limit"
+            hint = "set defaults.max_iterations, or its runner.max_loops"
+            source.report("UNBOUNDED_CYCLE", ("nodes", index[name]), message, hint)
+            return
+
+
+def _check_branch_node(source: Source, layout: Layout, node: Node, at: Keys) -> None:
+    if not node.writes_state:
+        message = f"the branch {node.id!r} writes no state, so its work would be lost"
+        source.report("PARALLEL_METADATA_DROPPED", at, message, "give it writes_state")
+    tools: dict[Keys, str] = {("runner", "force_tool"): node.runner.force_tool or ""}
+    for name, budget in node.guardrails.tool_call_budget.items():
+        tools["guardrails", "tool_call_budget", name] = name if budget else ""
+    for keys, name in tools.items():
+        if tool_key(name) in SIDE_EFFECTS:
+            message = f"the branch {node.id!r} uses {name}, and would race with the others"
+            source.report("PARALLEL_SIDE_EFFECT", (*at, *keys), message, "use it after the join")
+
+
+def _check_group(source: Source, layout: Layout, group: Group, index: int) -> None:
+    at: Keys = ("parallel_groups", index)
+    if not 2 <= len(set(group.branches)) == len(group.branches) <= 8:
+        message = f"the group {group.id!r} has {len(group.branches)} of them"
+        message = f"a group takes 2 to 8 different branches, and {message}"
+        source.report("PARALLEL_BRANCH_COUNT", (*at, "branches"), message, "list each once")
+    if group.join not in layout.out:
+        message = f"the join of the group {group.id!r} names no node"
+        hint = suggest(group.join, layout.nodes)
+        source.report("PARALLEL_JOIN_INVALID", (*at, "join"), message, hint)
+        return
+    writers: dict[str, str] = {}
+    for number, (head, chain) in enumerate(
+        zip(group.branches, layout.branches[index], strict=True)
+    ):
+        here = (*at, "branches", number)
+        if head not in layout.nodes:
+            message = f"there is no node {head!r}"
+            source.report("UNKNOWN_NODE", here, message, suggest(head, layout.nodes))
+            continue
+        edges = {i: edge for name in chain for i, edge in layout.out[name].items()}
+        last = [edge.to for edge in layout.out[chain[-1]].values()] if chain else []
+        if early := [i for i, edge in edges.items() if edge.to == FINALIZE]:
+            message = f"the branch {head!r} leads to finalize, before the others have joined it"
+            hint = "lead every branch to a join node, and that to finalize"
+            source.report("PARALLEL_FINALIZE_BEFORE_JOIN", ("edges", early[0], "to"), message, hint)
+        elif not layout.stray and (
+            last != [group.join] or any(e.condition for e in edges.values())
+        ):
+            message = f"the branch {head!r} does not lead straight to the join {group.join!r}"
+            hint = "give each of its nodes one edge, without a condition"
+            source.report("PARALLEL_JOIN_INVALID", here, message, hint)
+        for name in (name for node in chain for name in layout.nodes[node].writes_state):
+            key = source.spec.state_schema.get(name)
+            if key and key.merge == "last_write" and writers.setdefault(name, head) != head:
+                message = f"{writers[name]!r} and {head!r} both write {name!r}, and one is lost"
+                hint = "merge it with append_list, or give each branch its own key"
+                source.report("PARALLEL_NONDETERMINISTIC_MERGE", here, message, hint, warning=True)

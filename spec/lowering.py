@@ -1,0 +1,211 @@
+"""From a file's `Spec`, faulty or not, to a `StateGraph`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ..compose import END, START, Context, RunError, Runnable, StateGraph
+from ..compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
+from ..compose.errors import listing, suggest
+from .checks import check
+from .format import FINALIZE, Condition, Edge, Node
+from .layout import Layout
+from .reading import Keys, Source
+from .state import ARTIFACT, LEDGER, State, counting, state_type
+from .steps import ModelStep, Parts, check_budgets, result_of, write_artifact
+
+
+class FileGraph(StateGraph[Any, Any]):
+    """A `StateGraph` whose `compile()` defaults to the checkpointer that its file names."""
+
+    checkpointer: str | bool | None = None
+
+    def compile(self, **options: Any) -> Runnable[Any, Any]:
+        """As for any builder. Pass `checkpointer=` to replace the file's."""
+        if "checkpointer" not in options and self.checkpointer:
+            options["checkpointer"] = (
+                MemoryCheckpointer()
+                if self.checkpointer == "memory"
+                else SqliteCheckpointer(Path(".edgewise", f"{self._name}.db"))
+            )
+        return super().compile(**options)
+
+
+class Exits:
+    """The edges that leave a node or a group. The first condition that holds is followed."""
+
+    def __init__(self, name: str, edges: list[Edge], layout: Layout) -> None:
+        self._name = name
+        self.choices: dict[Condition | None, list[str]] = {}
+        for edge in sorted(edges, key=lambda edge: edge.condition is None):
+            targets = self.choices.setdefault(edge.condition, [])
+            targets += [] if edge.to in targets else [edge.to]
+        self.limits = {
+            edge.to: layout.limits[edge.to]
+            for edge in edges
+            if edge.to in layout.limits and name in layout.after[edge.to]
+        }
+        self.arms = {
+            self._label(condition, target): target
+            for condition, targets in self.choices.items()
+            for target in targets
+        } | ({"loop limit": FINALIZE} if self.limits else {})
+
+    def _label(self, condition: Condition | None, target: str) -> str:
+        label = str(condition or ("otherwise" if len(self.choices) > 1 else "next"))
+        return label if len(self.choices[condition]) == 1 else f"{label}: {target}"
+
+    def _chosen(self, state: State) -> Condition | None:
+        for condition in self.choices:
+            if condition is None or condition.holds(state):
+                return condition
+        problem = f"none of {listing(map(str, self.choices))} holds after {self._name!r}"
+        raise RunError("UNKNOWN_ROUTE", f"{problem}; add an edge without a condition")
+
+    def spent(self, state: State) -> list[str]:
+        """The nodes that would come next, but have run as often as they may."""
+        turns, limits = state[LEDGER]["turns"], self.limits
+        targets = self.choices[self._chosen(state)] if limits else []
+        return [name for name in targets if name in limits and turns.count(name) >= limits[name]]
+
+    def several(self, state: Any) -> list[str]:
+        chosen = self._chosen(state)
+        labels = [self._label(chosen, target) for target in self.choices[chosen]]
+        return ["loop limit"] if self.spent(state) else labels
+
+    def one(self, state: Any) -> str:
+        return self.several(state)[0]
+
+
+class Lowering:
+    def __init__(self, source: Source, parts: Parts) -> None:
+        self.source, self.spec, self.parts = source, source.spec, parts
+        self.layout = layout = Layout(self.spec)
+        check(source, layout)
+        # The file's own limits end every loop, so this one is only never in their way.
+        steps = (sum(layout.limits.values()) + 1) * (len(layout.nodes) + 1)
+        self.graph = g = FileGraph(name=self.spec.id, max_steps=steps)
+        alias: Any = StateGraph
+        g.__orig_class__ = alias[state_type(self.spec)]
+        g.checkpointer = self.spec.checkpointer
+        g._record.location = g._site.location = source.place(())
+        self.exits: dict[str, Exits] = {}
+
+    def build(self) -> FileGraph:
+        g, layout = self.graph, self.layout
+        nodes = list(enumerate(self.spec.nodes))
+        if all(node.id != FINALIZE for _, node in nodes):
+            nodes.append((-1, Node(id=FINALIZE)))
+        # Changes apply in the order of adding, so the branches take their places in their order.
+        rank = {name: place for place, name in enumerate(layout.in_branch)}
+        ordered = iter(sorted((p for p in nodes if p[1].id in rank), key=lambda p: rank[p[1].id]))
+        for pair in nodes:
+            index, node = next(ordered) if pair[1].id in rank else pair
+            at: Keys = ("nodes", index) if index >= 0 else (FINALIZE,)
+            body, options = self._body(node, at)
+            pauses: dict[str, Any] = node.model_dump(
+                include={"interrupt_before", "interrupt_after"}
+            )
+            g.add_node(node.id, body, **options, **pauses)
+            g._record.nodes[-1].site.location = self.source.place(at)
+        self._link((), g.add_edge, START, layout.entry)
+        self._link((), g.add_edge, FINALIZE, END)
+        self._add_edges()
+        return g
+
+    def _link(self, at: Keys, add: Callable[..., None], *arguments: object) -> None:
+        add(*arguments)
+        self.graph._record.links[-1].site.location = self.source.place(at)
+
+    def _add_edges(self) -> None:
+        g, layout = self.graph, self.layout
+        for index, edge in layout.stray.items():  # for `compose` to report, each in its place
+            key = "to" if edge.source in layout.out else "from"
+            self._link(("edges", index, key), g.add_edge, edge.source, edge.to)
+        out = dict(layout.out)
+        for group, chains in zip(self.spec.parallel_groups, layout.branches, strict=True):
+            ends = {
+                chain[-1]: None
+                for chain in chains
+                if chain and [e.to for e in out.get(chain[-1], {}).values()] == [group.join]
+            }
+            if ends:
+                self._leave(list(ends), {i: e for end in ends for i, e in out.pop(end).items()})
+        for name, edges in out.items():
+            if edges:
+                self._leave([name], edges)
+
+    def _leave(self, names: list[str], edges: dict[int, Edge]) -> None:
+        g, source = self.graph, names if names[1:] else names[0]
+        exits = Exits(names[0], list(edges.values()), self.layout)
+        if names[0] in self.layout.in_branch and not names[1:]:
+            exits.limits = {}  # within a branch, which must reach its join
+        self.exits |= dict.fromkeys(names, exits)
+        if exits.limits or any(exits.choices):
+            forks = any(targets[1:] for targets in exits.choices.values())
+            router = exits.several if forks else exits.one
+            self._link(("edges", min(edges)), g.add_branch, source, router, exits.arms)
+        else:
+            for target, index in {edge.to: index for index, edge in edges.items()}.items():
+                self._link(("edges", index), g.add_edge, source, target)
+
+    def _body(self, node: Node, at: Keys) -> tuple[object, dict[str, Any]]:
+        """What runs for a node, and its options for `add_node`."""
+        if node.id == FINALIZE:
+            return self.finalize, {}
+        in_branch, is_entry = node.id in self.layout.in_branch, node.id == self.layout.entry
+        count = counting(node.id, is_entry)
+        writes = [*node.writes_state, LEDGER, ARTIFACT]
+        options: dict[str, Any] = {"post": count, "writes": writes, "input": self.graph.state}
+        if node.kind in ("llm", "judge"):
+            step = ModelStep(self.spec, node, self.parts, in_branch, is_entry)
+            writes += ["judge"] if node.kind == "judge" else step.texts
+            return step, options
+        if child := self.source.children.get(node.id):
+            writes += [] if in_branch else ["draft"]
+            return Lowering(child, self.parts).build(), options | _handing(node, writes, count)
+        supplied, uses = self.parts.nodes, node.uses or ""
+        if supplied is not None and node.kind == "python" and uses:
+            if uses in supplied:
+                return supplied[uses], {
+                    "post": count,
+                    "writes": writes if node.writes_state else None,
+                }
+            message = f"no function named {uses!r} was supplied"
+            self.source.report("UNKNOWN_NODE", (*at, "uses"), message, suggest(uses, supplied))
+
+        def missing() -> State:
+            hint = "pass it in nodes= to load(), or in --with to the command"
+            raise RunError("MISSING_INPUT", f"{node.id!r} needs the function {uses!r}: {hint}")
+
+        return missing, {"writes": writes}
+
+    def finalize(self, state: Any) -> State:
+        ledger, name = state[LEDGER], self.spec.finalize.artifact
+        check_budgets(self.spec, ledger["tools"])  # branches cannot see each other's calls
+        exits = self.exits.get(ledger["turns"][-1])
+        notes = [
+            f"loop limit reached: {spent!r} may run only {self.layout.limits[spent]} time(s)"
+            for spent in (exits.spent(state) if exits else ())
+        ]
+        if name and (text := result_of(state)) is not None:
+            notes.append(f"wrote {write_artifact(self.parts.out_dir, name, text)}")
+        elif name:
+            notes.append(f"{name} was not written, as no node made a draft")
+        return {LEDGER: {"notes": notes}}
+
+
+def _handing(node: Node, writes: list[str], count: Callable[..., Any]) -> dict[str, Any]:
+    """The handlers that give a subgraph what it reads, and take back what it writes."""
+
+    def hand_in(value: Any, state: Any) -> State:
+        keys = ("task", "draft", *node.reads_state)
+        return {key: value[key] for key in keys if value.get(key) is not None}
+
+    def hand_back(final: Any, state: Any, ctx: Context) -> State:
+        changes = {key: final[key] for key in writes if final.get(key) is not None}
+        changes.pop(ARTIFACT, None)
+        counted: State = count(changes, state, ctx)
+        return counted
+
+    return {"pre": hand_in, "post": hand_back}

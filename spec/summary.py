@@ -1,0 +1,72 @@
+"""What the command needs of a file beside `validate` and `load`. Not public."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from ..compose import StateGraph
+from .format import Spec
+from .loading import File, examine
+from .reading import Source
+from .state import ARTIFACT, LEDGER
+from .steps import Parts, result_of
+
+_ALWAYS = ("format_version", "graph_type", "version", "state_schema", "parallel_groups", "edges")
+
+
+def summarize(path: File) -> dict[str, Any]:
+    """The compiled JSON of a file, with its subgraphs written out. Raises `CompileError`."""
+    loaded = examine(path, Parts())
+    loaded.sound()
+    return _compiled(loaded.source)
+
+
+def _compiled(source: Source) -> dict[str, Any]:
+    compiled: dict[str, Any] = _plain(source.spec)
+    for node in compiled["nodes"]:
+        if child := source.children.get(node["id"]):
+            node.pop("file", None)
+            node["graph"] = _compiled(child)
+    return compiled
+
+
+def _plain(value: Any) -> Any:
+    """Without unknown keys, and without most of the defaults."""
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        return {
+            info.alias or name: plain
+            for name, info in fields.items()
+            if (plain := _plain(getattr(value, name))) != _plain(info.default)
+            or name in (*_ALWAYS, "kind", "merge", "when")
+        }
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def json_schema() -> dict[str, Any]:
+    """The format's JSON Schema."""
+    schema = Spec.model_json_schema()
+    root = schema["$defs"]["Spec"]  # a recursive model is only a reference to this
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **root,
+        "$defs": schema["$defs"],
+    }
+
+
+def result_text(state: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """The result of a run, and notes on it. Without a draft, the result is the state as JSON."""
+    text = result_of(state)
+    if text is None:
+        shown = {key: value for key, value in state.items() if key not in (LEDGER, ARTIFACT)}
+        text = json.dumps(shown, ensure_ascii=False, indent=2, default=str)
+    return text, list(state.get(LEDGER, {}).get("notes", ()))
+
+
+def sketch(path: File) -> StateGraph[Any, Any] | None:
+    """The builder of a file, even a faulty one, for drawing. None if it cannot be read."""
+    return examine(path, Parts()).graph
