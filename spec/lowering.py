@@ -185,7 +185,7 @@ class Lowering:
         check_budgets(self.spec, ledger["tools"])  # branches cannot see each other's calls
         exits = self.exits.get(ledger["turns"][-1])
         notes = [
-            f"loop limit reached: {spent!r} may run only {self.layout.limits[spent]} time(s)"
+            f"loop limit reached: {spent!r} has had its {self.layout.limits[spent]} turn(s)"
             for spent in (exits.spent(state) if exits else ())
         ]
         if name and (text := result_of(state)) is not None:
