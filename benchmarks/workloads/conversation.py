@@ -13,7 +13,7 @@ from harness import Entrant, Target, show
 from ._stores import kilobyte
 
 EARLY, LATE = 10, 1_000
-ROUNDS = 15
+ROUNDS = 8
 calls = Counter()
 
 
@@ -43,14 +43,16 @@ async def take_turn(app, number):
 
 
 async def time_turn(folder, number):
-    """On a copy, so that it is the same turn in every round, and nothing of it is in memory."""
+    """On a copy, so that nothing of it is in memory. The turn after it then has the log at hand."""
     path = shutil.copy(folder / f"before{number}.db", folder / "copy.db")
     with SqliteCheckpointer(path) as store:
         app = compiled(store)
         await app.invoke({"messages": []}, thread_id="warm-up")
         calls.clear()
         entrant = Entrant(lambda: take_turn(app, number), expected=2 * number, units=1)
-        return await entrant.seconds(f"turn {number}"), calls.total()
+        cold, made = await entrant.seconds(f"turn {number}"), calls.total()
+        entrant = Entrant(lambda: take_turn(app, number + 1), expected=2 * number + 2, units=1)
+        return cold, await entrant.seconds(f"turn {number + 1}"), made
 
 
 async def measure():
@@ -64,9 +66,13 @@ async def measure():
             copy = shutil.copy(folder / "chat.db", folder / f"before{stop}.db")
             size[f"Before turn {stop:,}"] = copy.stat().st_size / 1024
         for number in [EARLY, LATE] * ROUNDS:
-            seconds, made[number] = await time_turn(folder, number)
-            cost[number] = min(seconds, cost.get(number, seconds))
-    show({f"Turn {number:,}": seconds * 1e3 for number, seconds in cost.items()}, "ms")
+            cold, warm, made[number] = await time_turn(folder, number)
+            for row, seconds in (
+                (f"Turn {number:,}, read from the store", cold),
+                (f"Turn {number + 1:,}, right after it", warm),
+            ):
+                cost[row] = min(seconds, cost.get(row, seconds))
+    show({row: seconds * 1e3 for row, seconds in cost.items()}, "ms")
     show(size, "KiB stored")
     what = f"calls of nodes and reducers, turn {LATE:,} over turn {EARLY}"
     return [Target(what, made[LATE] / made[EARLY], at_most=1)]

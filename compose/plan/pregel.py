@@ -123,9 +123,9 @@ class Pregel(Scheduler):
 
     def advance(self) -> Ready:
         jobs = self.collect()
-        self.jobs = jobs[:-1] if jobs and jobs[-1].node.name == END else jobs
-        self.open = len(self.jobs)
-        if self.open:
+        self.jobs = running = jobs[:-1] if jobs and jobs[-1].node.name == END else jobs
+        self.open = len(running)
+        if running:
             if self.step == self.limit:
                 raise self.out_of_steps()
             self.step += 1

@@ -11,9 +11,11 @@ from ..control import Command, Overwrite, Send
 from ..errors import RunError
 from .model import Feed, Link, Node, Plan
 from .pregel import Pregel
-from .scheduler import Gather, Job, Question, Ready, Work
+from .scheduler import Arrival, Gather, Job, Question, Ready, Work
 from .schema import Change, Changes, Schema, Values, Writer
 from .sources import END, START, STATE
+
+_NO_ARRIVALS: list[Arrival] = []
 
 
 class Holder(Protocol):
@@ -108,13 +110,15 @@ class StateScheduler(Pregel):
                 return
         elif link in self.early:
             return
+        elif (earlier := self.inbox.get(link.targets[0])) and _repeats(earlier[-1][0], link):
+            return
         Pregel.fire(self, link, outputs)
 
     def follow(self, question: Question) -> None:
         for target in question.targets:
             if type(target) is Send:
                 node = self.plan.nodes[str(target.node)]
-                job = Job(node, [], {**self.latest, START: target.value}, 0)
+                job = Job(node, _NO_ARRIVALS, {**self.latest, START: target.value}, 0)
                 job.reading = node.sent
                 self.sends.append(job)
             elif target in question.link.feeds:
@@ -153,3 +157,8 @@ class StateScheduler(Pregel):
                 if key in shared
             ]
         )
+
+
+def _repeats(feed: Feed, link: Link) -> bool:
+    """For the many `Send`s of one node, an edge that only says when need say so once."""
+    return feed.link is link and not feed.carries

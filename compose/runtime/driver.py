@@ -28,7 +28,7 @@ from .pipe import Pipe, Producer, Stream
 from .routing import answer, answer_now
 from .turn import is_wanted, take_turn
 
-TURNS_PER_YIELD = 32
+TURNS_PER_YIELD = 128  # about a millisecond of nodes that never await
 
 
 class Driver(Group):
