@@ -79,12 +79,12 @@ def weight(tree: Json, limit: float = float("inf")) -> int:
     if type(tree) is not list and type(tree) is not dict:
         return 5
     total = 2
-    for item in tree:
-        total += weight(item, limit - total)
-        if type(tree) is dict:
-            total += weight(tree[item], limit - total)
+    if type(tree) is dict:
+        total += sum(map(len, tree)) + 3 * len(tree)
+    for item in tree.values() if type(tree) is dict else tree:
         if total > limit:
             break
+        total += len(item) + 3 if type(item) is str else weight(item, limit - total)
     return total
 
 
@@ -149,6 +149,9 @@ def _diff_list(old: list[Json], new: list[Json], depth: int) -> list[Json]:
 def _diff_text(old: str, new: str) -> list[Json]:
     """Keep the common start and end, if they are most of the old text."""
     sizes = range(1, min(len(old), len(new)) + 1)
+    quarter = len(sizes) // 4
+    if not new.startswith(old[:quarter]) and not new.endswith(old[len(old) - quarter :]):
+        return []
     if new.startswith(old):
         head = len(old)
     else:

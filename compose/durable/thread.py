@@ -3,30 +3,52 @@
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
+from functools import cache
 from typing import Self, TypeVar
 
 import anyio
-import anyio.to_thread
-from anyio.lowlevel import RunVar
+from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
 from ..checkpoint.log import Log
 from ..checkpoint.store import Checkpointer
 from ..errors import RunError
+from ..runtime.loops import Loop
 from .story import Record, Story
 
 T = TypeVar("T")
 
-# Apart from the nodes' threads, which may all be waiting for a store.
-_LIMITER: RunVar[anyio.CapacityLimiter] = RunVar("edgewise.stores")
-_STORE_THREADS = 16
+_OPEN: set["Thread"] = set()
+_BRIEF_SECONDS = 0.002
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Apart from the nodes' threads, which may all be waiting for a store."""
+    return ThreadPoolExecutor(16, "edgewise-store")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
 async def off_loop(fn: Callable[[], T]) -> T:
     """Call a store. That is never cut short, so what it did is always known."""
-    limiter = _LIMITER.get(None)
-    if limiter is None:
-        _LIMITER.set(limiter := anyio.CapacityLimiter(_STORE_THREADS))
-    return await anyio.to_thread.run_sync(fn, limiter=limiter)
+    await checkpoint_if_cancelled()
+    future = _pool().submit(copy_context().run, fn)
+    if len(_OPEN) == 1:
+        # With no other stored run to serve, waiting here for a quick write is much cheaper than
+        # putting the loop to sleep and waking it.
+        wait([future], _BRIEF_SECONDS)
+    with anyio.CancelScope(shield=True):
+        if future.done():
+            await checkpoint()
+        else:
+            loop, done = Loop(), anyio.Event()
+            future.add_done_callback(lambda _: loop.call_soon(done.set))
+            await done.wait()
+    return future.result()
 
 
 class Recent:
@@ -78,6 +100,7 @@ class Thread:
         self._writing = threading.Lock()
 
     async def __aenter__(self) -> Self:
+        _OPEN.add(self)
         try:
             await off_loop(self._open)
         except BaseException:
@@ -98,6 +121,7 @@ class Thread:
                 self.story = Story.of(self.log.records)
 
     async def __aexit__(self, *exception: object) -> None:
+        _OPEN.discard(self)
         with anyio.CancelScope(shield=True):
             await off_loop(self._leave)
 

@@ -108,9 +108,9 @@ class StateScheduler(Pregel):
             if type(name := command.goto) is str and name in link.feeds:  # nothing to ask
                 self.inbox.setdefault(name, []).append((link.feeds[name], outputs))
                 return
-        elif link in self.early:
-            return
-        elif (earlier := self.inbox.get(link.targets[0])) and _repeats(earlier[-1][0], link):
+        elif link in self.early or (
+            (earlier := self.inbox.get(link.targets[0])) and _repeats(earlier[-1][0], link)
+        ):
             return
         Pregel.fire(self, link, outputs)
 
