@@ -19,7 +19,7 @@ help:
 	@echo "make servers  install the Mermaid parser, the model server and the models that some tests need"
 
 demo: $(UV)
-	$(RUN) --no-dev python examples/rag.py docs "How do I route a value by its type?"
+	$(RUN) --no-dev python examples/rag.py docs "How do I send each member of a union to its own node?"
 
 test: $(UV)
 	$(RUN) pytest $(ARGS)
