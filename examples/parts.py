@@ -29,7 +29,8 @@ def respond(messages: list[Message]) -> Message | str:
     last = messages[-1]
     if step == "check":
         good = "prey" in last.text
-        verdict = {"score": 0.9, "route": "finalize", "reason": "Complete.", "suggestions": []}
+        none: list[str] = []
+        verdict = {"score": 0.9, "route": "finalize", "reason": "Complete.", "suggestions": none}
         lacking = {"score": 0.4, "route": "revise", "reason": "Thin.", "suggestions": ["Add food."]}
         return json.dumps(verdict if good else lacking)
     if step == "research" and last.role != "tool":
