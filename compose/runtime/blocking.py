@@ -87,9 +87,9 @@ class Bridge:
         return self.loop.call_soon(self.context.copy().run, self.loop.spawn, fn)
 
     async def _tied(self, scope: anyio.CancelScope, fn: Callable[[], Awaitable[T]]) -> T:
-        calls = self.worker.calls if self.worker else {}
-        if calls is None:
+        if self.worker and self.worker.abandoned:
             raise EdgewiseError("the node that made this call was cancelled or timed out")
+        calls = self.worker.calls if self.worker else {}
         calls[scope] = anyio.Event()
         try:
             return await fn()

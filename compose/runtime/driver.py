@@ -25,6 +25,7 @@ from .ending import Ending
 from .group import Group, Halted, Unanswered, is_only
 from .inputs import give, has_chunks, origin_of, pipes_of, value_for
 from .pipe import Pipe, Producer, Stream
+from .plain import blocking_call, run_blocking
 from .routing import answer, answer_now
 from .turn import is_wanted, take_turn
 
@@ -134,6 +135,8 @@ class Driver(Group):
                 ready = scheduler.finished(job, output)
             elif type(job) is Question and job.link.plain:
                 ready = scheduler.answered(job, answer_now(parent, self.state, job))
+            elif self.busy == 1 and type(job) is Job and blocking_call(job):
+                ready = await run_blocking(parent, self.state, scheduler, job)
             else:
                 ready = await self.perform(job)
             if len(ready) > 1:

@@ -51,7 +51,7 @@ class Pipe:
         self.scope = anyio.CancelScope()
         self.more: anyio.Event | None = None
         self.ending: anyio.Event | None = None
-        self.writers: list[anyio.Event] = []
+        self.writers: set[anyio.Event] = set()
         self.sink: Pipe | None = None  # an outer graph's pipe, which gets each chunk too
         self.change: Adapter | None = None  # on its way there
         self.clock: Clock | None = None
@@ -70,10 +70,10 @@ class Pipe:
             self.more.set()
             self.more = None
         if self.sink:
-            self.sink.put(self.change(chunk) if self.change else chunk)
+            return self.sink.put(self.change(chunk) if self.change else chunk)
         if self.written % WINDOW == 0:
             return True
-        return self.written - self.taken >= WINDOW and self.is_full()
+        return self.written - self.taken >= WINDOW and not self.hurried
 
     @staticmethod
     def since(cell: Cell) -> list[Any]:
@@ -98,13 +98,13 @@ class Pipe:
         while self.is_full():
             event, chain = anyio.Event(), list(self._onward())
             for pipe in chain:
-                pipe.writers.append(event)
+                pipe.writers.add(event)
             try:
                 with stopped(pipe.clock for pipe in chain):
                     await event.wait()
             finally:
                 for pipe in chain:
-                    pipe.writers.remove(event)
+                    pipe.writers.discard(event)
 
     def _onward(self) -> Iterator[Pipe]:
         pipe: Pipe | None = self
@@ -141,8 +141,8 @@ class Pipe:
             await self.ending.wait()
 
     def wake_writers(self) -> None:
-        for event in self.writers:
-            event.set()
+        while self.writers:
+            self.writers.pop().set()
 
     def hurry(self) -> None:
         self.hurried = True

@@ -1,7 +1,6 @@
 """Asking a branch or a switch which of its targets run."""
 
 from collections.abc import Hashable, Mapping
-from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -10,9 +9,10 @@ from ..errors import RunError, listing
 from ..plan.model import Link
 from ..plan.scheduler import Question, Targets
 from ..plan.sources import END
-from .calls import begin, run_call
-from .context import CURRENT, State, Turn
+from .calls import run_call
+from .context import State, Turn
 from .inputs import give
+from .plain import call_now
 
 
 async def answer(parent: Turn, state: State | None, question: Question) -> Targets:
@@ -51,9 +51,7 @@ def answer_now(parent: Turn, state: State | None, question: Question) -> Targets
     try:
         given = link.question.get(question.outputs)
         if router:
-            run = copy_context().run
-            run(CURRENT.set, turn)
-            given = run(begin, turn, router, given)
+            given = call_now(turn, router, given)
             if type(given) is str and (target := link.arms.get(given)) in link.feeds:
                 return (target,)
         return _targets(link, given)

@@ -24,12 +24,23 @@ CLEAN_UP_SECONDS = 0.1
 class Worker:
     """Lets blocking calls made inside a thread find its run's loop, and be cancelled with it."""
 
-    __slots__ = ("calls", "loop")
+    __slots__ = ("abandoned", "calls", "loop", "turn")
 
-    def __init__(self) -> None:
+    def __init__(self, turn: Turn | None) -> None:
         self.loop = Loop()
-        # Each call under way, with the event of its end. None once the thread is abandoned.
-        self.calls: dict[anyio.CancelScope, anyio.Event] | None = {}
+        self.turn = turn  # that the thread is working on
+        self.abandoned = False
+        self.calls: dict[anyio.CancelScope, anyio.Event] = {}  # each with the event of its end
+
+    async def abandon(self) -> None:
+        self.abandoned = True
+        if self.turn:
+            self.turn.abandoned = True
+        for scope in self.calls:
+            scope.cancel()
+        with anyio.CancelScope(shield=True):
+            for ended in list(self.calls.values()):
+                await ended.wait()
 
 
 WORKER: ContextVar[Worker | None] = ContextVar("edgewise.worker", default=None)
@@ -40,7 +51,7 @@ async def in_thread(turn: Turn | None, fn: Callable[[], T], *, pooled: bool = Tr
     # A thread that waits for other threads must not share their limit, or they could starve.
     shared = pooled and WORKER.get() is None
     pool = anyio.to_thread.current_default_thread_limiter() if shared else nullcontext()
-    worker = Worker()
+    worker = Worker(turn)
 
     def work() -> tuple[T]:
         WORKER.set(worker)
@@ -52,14 +63,7 @@ async def in_thread(turn: Turn | None, fn: Callable[[], T], *, pooled: bool = Tr
             return (await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=own))[0]
     except BaseException as error:
         if is_cancel(error):
-            if turn:
-                turn.abandoned = True
-            calls, worker.calls = dict(worker.calls or {}), None
-            for scope in calls:
-                scope.cancel()
-            with anyio.CancelScope(shield=True):
-                for ended in calls.values():
-                    await ended.wait()
+            await worker.abandon()
         raise
 
 
