@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from ..control import Command, Overwrite
@@ -64,16 +64,20 @@ class Schema:
         self.is_dict = is_keyed(state)
         self.defaults = defaults(state)
         self.build = builder(state)
+        self.empties = {  # without one, a field with a reducer starts at its first change
+            name: empty
+            for name, field in self.fields.items()
+            if field.reducer
+            for empty in islice(filter(checker(field.type), _empties(field.type)), 1)
+        }
 
     def first_values(self, *, with_defaults: bool) -> Values:
         """What the fields with reducers start from."""
-        values = {}
-        for name, field in self.fields.items():
-            if field.reducer and with_defaults and name in self.defaults:
-                values[name] = self.defaults[name]()
-            elif field.reducer:
-                with suppress(StopIteration):  # without an empty value, the first change is it
-                    values[name] = next(v for v in _empties(field.type) if checker(field.type)(v))
+        defaults = self.defaults if with_defaults else {}
+        values = {name: copy(empty) for name, empty in self.empties.items()}
+        for name in defaults:
+            if self.fields[name].reducer:
+                values[name] = defaults[name]()
         return values
 
     def is_whole(self, value: object) -> bool:

@@ -43,14 +43,14 @@ class StateScheduler(Pregel):
         self.history: list[Change] = []
         self.folds = 1  # the input, and each step
         self.sends: list[Job] = []
-        self.early: set[Link] = set()  # edges by which END already has a stream of this step
+        self.early: tuple[Link, ...] = ()  # edges by which END already has a stream of this step
         self.reached = False
 
     def start(self, value: Any) -> Ready:
         schema, earlier = self.schema, self.holder.value
         value = {self.plan.into: value} if self.plan.into else value
         whole = schema.is_whole(value)
-        if not whole and not isinstance(value, Mapping):
+        if not whole and not isinstance(value, (dict, Mapping)):
             problem = f"the input is {type(value).__name__} {value!r:.40}, but must be"
             raise RunError("TYPE_MISMATCH", f"{problem} a {schema.type} or a mapping of its fields")
         changes: list[Change] = list((schema.values_of(value) if whole else value).items())
@@ -58,7 +58,8 @@ class StateScheduler(Pregel):
             changes = [(key, Overwrite(field)) for key, field in changes]
         schema.check(changes, "the input", None)
         self.values = schema.first_values(with_defaults=not whole)
-        self.values |= schema.values_of(earlier) if earlier is not None else {}
+        if earlier is not None:
+            self.values |= schema.values_of(earlier)
         self.apply([] if self.holder.folds else [("the input", changes)])
         return super().start(self.holder.value)
 
@@ -77,7 +78,7 @@ class StateScheduler(Pregel):
         waits = self.shared or (self.plan.concat_output and len(self.jobs) > 1)
         for feed in () if waits else self.plan.end.inputs:
             if feed.link and feed.link.kind == "edge" and feed.source.nodes == (job.node.name,):
-                self.early.add(feed.link)
+                self.early += (feed.link,)
                 visit = self.visits[END] = self.visits.get(END, 0) + 1
                 ready.append(Job(self.plan.end, [(feed, outputs)], outputs, visit))
         return ready
@@ -128,8 +129,7 @@ class StateScheduler(Pregel):
                 self.inbox.setdefault(target, [])
 
     def collect(self) -> list[Job]:
-        if self.early:
-            self.early.clear()
+        self.early = ()
         if END in self.inbox:
             self.reached = True
             if self.gives_state or not self.inbox[END]:

@@ -61,20 +61,19 @@ def begin(turn: Turn, call: Call, value: Any) -> Any:
 
 async def run_call(turn: Turn, call: Call, value: Any, out: Pipe | None, inline: bool) -> Any:
     """Box or join the input as `call` needs it, and its result as the caller does."""
+    run: Callable[..., Coroutine[Any, Any, Any]] = _produce if call.gives_chunks and out else _run
     if call.takes_chunks:
         with (value if type(value) is Stream else Stream.of(value)).open() as reader:
-            return await isolated(turn, _run(turn, call, reader, out, inline))
+            return await isolated(turn, run(turn, call, reader, inline, out))
     if type(value) is Stream:
         value = await value.whole()
-    return await isolated(turn, _run(turn, call, value, out, inline))
+    return await isolated(turn, run(turn, call, value, inline, out))
 
 
-async def _run(turn: Turn, call: Call, value: Any, out: Pipe | None, inline: bool) -> Any:
+async def _run(turn: Turn, call: Call, value: Any, inline: bool, out: Pipe | None) -> Any:
     if call.gives_chunks:
         produce = partial(_produce, turn, call, value, inline)
-        return await (
-            produce(out) if out else gathered(produce, Pipe(repr(turn.name), call.output))
-        )
+        return await gathered(produce, Pipe(repr(turn.name), call.output))
     if call.style == "coroutine":
         result = await begin(turn, call, value)
     else:

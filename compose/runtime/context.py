@@ -108,11 +108,13 @@ class Turn:
         self.name = name
         self.visit = visit
         self.state = state
+        self.stacked: int = parent.stacked + 1 if parent else 0  # turns above it, in its task
 
     def again(self, attempt: int, salt: int = 0) -> Turn:
         """The same visit, as a turn that can be abandoned on its own."""
         turn = Turn(self.run, self.parent, self.name, self.visit, self.state)
         turn.attempt, turn.mark, turn.salt, turn.number = attempt, self.mark, salt, self.number
+        turn.stacked = self.stacked
         return turn
 
     @property

@@ -1,14 +1,16 @@
 """The one async loop: run what the scheduler says is ready, and tell it what finished.
 
-A task goes on with the first job that its own made ready, and queues the others. While the queue
-has jobs a spare task is on its way, so they all run at once if they wait, and share a few tasks if
-they do not. A streaming job reports its stream at once, then fills it while someone may read it.
+A run stays in its caller's task for as long as it has one job at a time. After that, a task goes on
+with the first job that its own made ready, and queues the others. While the queue has jobs a spare
+task is on its way, so they all run at once if they wait, and share a few tasks if they do not. A
+streaming job reports its stream at once, then fills it while someone may read it.
 """
 
 from collections import deque
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import partial
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
 
@@ -19,6 +21,7 @@ from ..plan.pregel import Pregel
 from ..plan.scheduler import Gather, Hold, Job, Question, Ready, Scheduler, Work
 from ..plan.sources import END
 from ..plan.state import StateScheduler
+from . import turn as turns
 from .calls import begin, isolated
 from .context import State, Turn
 from .ending import Ending
@@ -27,21 +30,32 @@ from .inputs import give, has_chunks, origin_of, pipes_of, value_for
 from .pipe import Pipe, Producer, Stream
 from .plain import blocking_call, run_blocking
 from .routing import answer, answer_now
-from .turn import is_wanted, take_turn
 
 TURNS_PER_YIELD = 128  # about a millisecond of nodes that never await
+_TURNS = count(1)  # of all runs together, as short ones may be called in a loop
+
+
+class Fill(NamedTuple):
+    """Run the producer of a stream that was already delivered."""
+
+    job: Job
+    pipe: Pipe
+    produce: Producer
+
+
+Task = Work | Fill
 
 
 class Driver(Group):
     """One run of one graph."""
 
     __slots__ = (
-        "busy", "careful", "ending", "halted", "journal", "out", "pipes", "plan", "queue",
+        "alone", "busy", "careful", "ending", "halted", "journal", "out", "pipes", "plan", "queue",
         "scheduler", "spares", "state", "turn", "want",
     )  # fmt: skip
 
     def __init__(self, turn: Turn, node: Node, plan: Plan, want: bool, out: Pipe | None) -> None:
-        super().__init__()
+        self.error = self.cancelled = None
         self.turn = turn
         self.plan = plan
         self.want = want
@@ -51,12 +65,9 @@ class Driver(Group):
         if journal and not node.share_state:
             self.state = journal.state_of(turn, plan, self.state)
         self.scheduler = _scheduler(plan, node, self.state)
-        self.busy = 0  # jobs under way, not counting those that only fill their streams
-        self.queue = deque[Work]()
-        self.spares = 0  # tasks that are yet to start
-        self.pipes: set[Pipe] = set()
+        self.alone = True  # it has no tasks of its own yet
+        self.busy = 1  # jobs under way, not counting those that only fill their streams
         self.careful = bool(turn.run.hooks or turn.run.check_values or journal)  # or streams
-        self.halted: BaseException | None = None
         self.ending = Ending(plan, out)
 
     async def drive(self, value: Any) -> Any:
@@ -64,24 +75,33 @@ class Driver(Group):
             value = value.split(self.plan.start.readers)
             self.careful = True
         try:
-            async with self:
-                self.launch(await self.committed(self.scheduler.start(value)))
+            if not self.turn.parent:
+                await checkpoint_if_cancelled()
+            ready: Sequence[Task] = self.scheduler.start(value)
+            if self.journal:
+                await self.journal.stepped(self.turn, ready)
+            if ready := await self.follow(ready):
+                await self.in_tasks(ready)
         finally:
             if type(value) is Stream:
                 value.release()
-        if self.halted:
-            raise self.halted
         if not self.ending.count:
             reason = self.scheduler.why_no_output()
             raise RunError("NO_OUTPUT", f"graph {self.plan.name!r} ended short of END: {reason}")
         return self.ending.result()
 
-    async def committed(self, ready: Ready) -> Ready:
-        if self.journal:
-            await self.journal.stepped(self.turn, ready)
-        return ready
+    async def in_tasks(self, ready: Sequence[Task]) -> None:
+        self.alone, self.busy = False, 0
+        self.queue = deque[Task]()
+        self.spares = 0  # tasks that are yet to start
+        self.pipes: set[Pipe] = set()
+        self.halted: BaseException | None = None
+        async with self:
+            self.launch(ready)
+        if self.halted:
+            raise self.halted
 
-    def launch(self, ready: Ready) -> None:
+    def launch(self, ready: Sequence[Task]) -> None:
         self.busy += len(ready)
         self.queue += ready
         self.add_spares()
@@ -100,26 +120,36 @@ class Driver(Group):
     async def work(self) -> None:
         """Take jobs from the queue until it is empty."""
         self.spares -= 1
-        turns = 0
+        first = True
         while self.queue:
             job = self.queue.popleft()
             try:
-                if not turns:
+                if first:
+                    first = False
                     self.add_spares()
                     await checkpoint_if_cancelled()
-                turns = await self.follow(job, turns)
+                await self.follow((job,))
             except BaseException as error:
                 self.let_cancel_through(error)
                 self.stop(error)
             self.rest()
 
-    async def follow(self, job: Work, turns: int) -> int:
-        """Run `job`, then the first one that it makes ready, and so on."""
+    async def follow(self, ready: Sequence[Task]) -> Sequence[Task]:
+        """Run a job, then the first that it makes ready, and so on. Gives back what needs tasks."""
         parent, scheduler = self.turn, self.scheduler
-        while self.error is None or self.carries_chunks(job):
+        while ready:
+            if self.alone and (self.careful or len(ready) > 1):
+                return ready
+            if len(ready) > 1:
+                self.launch(ready[1:])
+            job = ready[0]
+            if self.error is not None and not self.carries_chunks(job):
+                break
             if self.careful:
-                ready = await self.committed(await self.perform(job))
-            # The next two do what `perform` would, without its layers, for the commonest work.
+                ready = await self.perform(job)
+                if self.journal:
+                    await self.journal.stepped(parent, ready)
+            # The next three do what `perform` would, without its layers, for the commonest work.
             elif type(job) is Job and (call := job.node.plain):
                 turn = Turn(parent.run, parent, job.node.name, job.visit, self.state)
                 try:
@@ -135,34 +165,32 @@ class Driver(Group):
                 ready = scheduler.finished(job, output)
             elif type(job) is Question and job.link.plain:
                 ready = scheduler.answered(job, answer_now(parent, self.state, job))
-            elif self.busy == 1 and type(job) is Job and blocking_call(job):
+            elif type(job) is Job and self.busy == 1 and blocking_call(job):
                 ready = await run_blocking(parent, self.state, scheduler, job)
             else:
                 ready = await self.perform(job)
-            if len(ready) > 1:
-                self.launch(ready[1:])
-            turns += 1
-            if turns % TURNS_PER_YIELD == 0:
+            if next(_TURNS) % TURNS_PER_YIELD == 0:
                 await checkpoint()
-            if not ready:
-                break
-            job = ready[0]
-        return turns
+        return ()
 
-    def perform(self, work: Work) -> Awaitable[Ready]:
+    def perform(self, work: Task) -> Awaitable[Sequence[Task]]:
         if isinstance(work, Job):
             return self.finish(work) if work.node.name == END else self.run(work)
         if isinstance(work, Question):
             return self.ask(work)
+        if isinstance(work, Fill):
+            return self.fill(*work)
         return self.gather(work) if isinstance(work, Gather) else self.hold(work)
 
     def turn_of(self, job: Job) -> Turn:
         return Turn(self.turn.run, self.turn, job.node.name, job.visit, self.state)
 
-    def carries_chunks(self, job: Work) -> bool:
+    def carries_chunks(self, job: Task) -> bool:
         """Whether a job still starts after a failure, to pass on the chunks made before it."""
         if self.tasks.cancel_scope.cancel_called:
             return False
+        if isinstance(job, Fill):
+            return True
         if not isinstance(job, Job):
             router = job.link.router if isinstance(job, Question) else None
             return bool(router and router.takes_chunks)
@@ -183,16 +211,18 @@ class Driver(Group):
         self.journal.stop_after(self.turn_of(hold.job), hold.job)
         return self.scheduler.released(hold)
 
-    async def run(self, job: Job) -> Ready:
+    async def run(self, job: Job) -> Sequence[Task]:
         node, turn = job.node, self.turn_of(job)
-        want = is_wanted(turn, node, node.name in self.plan.wanted[self.want])
+        want = turns.is_wanted(turn, node, node.name in self.plan.wanted[self.want])
         chunks = node.takes_chunks(want)
 
         async def take(out: Pipe | None) -> Any:
             try:
-                feed, outputs = turn.origin = await origin_of(job)
-                consume = partial(take_turn, turn, node, want, out)
-                return await give(feed, outputs, chunks, consume, out)
+                if self.careful or chunks or node.fallback:
+                    feed, outputs = turn.origin = await origin_of(job)
+                    consume = partial(turns.take_turn, turn, node, want, out)
+                    return await give(feed, outputs, chunks, consume, out)
+                return await turns.take_turn(turn, node, want, out, value_for(job))
             except Exception as error:
                 turn.blame(error)
                 raise
@@ -201,14 +231,16 @@ class Driver(Group):
         if node.held or not node.gives_chunks(chunks and has_chunks(job), want):
             return self.scheduler.finished(job, await perform(None))
         pipe = Pipe(repr(node.name), node.output)
+        stream = pipe.stream(node.readers)
+        ready = self.scheduler.streaming(job, stream)
+        if self.alone and self.out and self.ending.takes_at_once(ready, stream):
+            await stream.pour(self.out, produce=perform)
+            return ready[:-1]
         self.careful = True
-        ready = self.scheduler.streaming(job, pipe.stream(node.readers))
-        self.launch(await self.committed(ready))
-        await self.produce(job, pipe, perform)
-        return ()
+        return Fill(job, pipe, perform), *ready
 
-    async def produce(self, job: Job, pipe: Pipe, perform: Producer) -> None:
-        """Fill a stream that was already delivered. One that has readers lives only for them."""
+    async def fill(self, job: Job, pipe: Pipe, perform: Producer) -> Ready:
+        """A stream that has readers lives only for them."""
         if job.node.readers:
             self.pipes.add(pipe)
             self.rest()
@@ -229,6 +261,7 @@ class Driver(Group):
         finally:
             self.busy += pipe in self.pipes
             self.pipes.discard(pipe)
+        return ()
 
     async def finish(self, job: Job) -> Ready:
         ending = self.ending

@@ -6,10 +6,11 @@ from typing import Any
 import anyio
 
 from ..plan.model import Plan
-from ..plan.scheduler import Job
+from ..plan.scheduler import Gather, Job, Ready
+from ..plan.sources import END, Ref
 from .group import Halted
-from .inputs import give, origin_of
-from .pipe import Pipe, hand_out, join
+from .inputs import give, main_arrival, origin_of
+from .pipe import Pipe, Stream, hand_out, join
 
 
 class Ending:
@@ -22,6 +23,21 @@ class Ending:
         self.values: list[Any] = []
         self.turns: dict[int, anyio.Event] = {}  # by visit, set once that delivery has gone out
         self.broken = False
+
+    def takes_at_once(self, ready: Ready, stream: Stream) -> bool:
+        """Take `stream` as it is, if that is all there is to do until it has ended."""
+        if not ready or any(type(work) is not Gather for work in ready[:-1]):
+            return False
+        job = ready[-1]
+        if type(job) is not Job or job.node.name != END or len(job.arrivals) != 1:
+            return False
+        feed, outputs = main_arrival(job)
+        if type(feed.source) is not Ref or outputs.get(feed.source.name) is not stream:
+            return False
+        if self.count or self.plan.concat_output or not feed.carries:
+            return False
+        self.count = 1
+        return True
 
     async def receive(self, job: Job) -> None:
         self.count += 1

@@ -1,7 +1,7 @@
 """One call of a `Runnable`: its options, its root turn, and its way in and out."""
 
 from collections import deque
-from collections.abc import AsyncIterable, Collection, Iterable, Iterator
+from collections.abc import AsyncIterable, Awaitable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from inspect import iscoroutinefunction
@@ -15,7 +15,7 @@ from ..plan.sources import END, START, Adapted
 from ..types import checker, explain
 from .calls import pump
 from .context import CURRENT, Run, State, Turn
-from .group import Halted, in_own_task, is_only
+from .group import Halted, is_only
 from .inputs import give
 from .loops import Loop
 from .output import Output, close_detached
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from ..durable.storage import Storage
 
 MAX_NESTED_CALLS = 200
-CALLS_PER_TASK = 16  # a fresh task has a fresh stack
 
 
 class CallOptions(TypedDict, total=False):
@@ -90,10 +89,10 @@ class Entry:
             else:
                 yield here, option
 
-    async def from_value(self, value: Any, out: Pipe | None) -> Any:
+    def from_value(self, value: Any, out: Pipe | None) -> Awaitable[Any]:
         if self.storage or self.turn.run.journal or type(value) is Resume:
-            return await self._kept(value, False, out)
-        return await self._run(value, out)
+            return self._kept(value, False, out)
+        return self._run(value, out)
 
     async def from_chunks(self, chunks: Any, out: Pipe | None) -> Any:
         if isinstance(chunks, list | tuple) and [type(chunk) for chunk in chunks[:2]] == [Resume]:
@@ -121,16 +120,15 @@ class Entry:
         assert node.reading
         want = is_wanted(turn, node, out is not None)
         try:
-            consume = partial(take_once if turn.parent else take_turn, turn, node, want, out)
+            take = take_once if turn.parent else take_turn
             is_stream = type(value) is Stream
             value = value if is_stream else node.reading.get({START: value})
             if turn.run.journal and not isinstance(node.body, Plan):
                 await turn.run.journal.thread.flush()  # a graph does, once it has taken its input
             if is_stream and not (node.takes_chunks(want) and node.intake.how == "whole"):
+                consume = partial(take, turn, node, want, out)
                 return await give(node.reading, {START: value}, False, consume, out)
-            if turn.run.nesting % CALLS_PER_TASK == CALLS_PER_TASK - 1:
-                return await in_own_task(partial(consume, value))
-            return await consume(value)
+            return await take(turn, node, want, out, value)
         except Exception as error:
             turn.blame(error)
             if turn.run.journal and turn.parent:

@@ -43,9 +43,9 @@ class Group:
     def __init__(self) -> None:
         self.error: BaseException | None = None
         self.cancelled: BaseException | None = None
-        self.tasks = anyio.create_task_group()
 
     async def __aenter__(self) -> Self:
+        self.tasks = anyio.create_task_group()
         await self.tasks.__aenter__()
         return self
 

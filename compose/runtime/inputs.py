@@ -32,7 +32,7 @@ def value_for(job: Job) -> Any:
 
 
 def has_chunks(job: Job) -> bool:
-    feed, outputs = _main(job)
+    feed, outputs = main_arrival(job)
     return _in_pieces(feed.source, outputs)
 
 
@@ -53,7 +53,7 @@ async def origin_of(job: Job) -> Arrival:
     await _wait_for(node.after, job.outputs)
     if not job.reading and len(job.arrivals) > 1 and job.arrivals[0][0].carries:
         return _merge(node, [(f, await _wholes(f.written, o)) for f, o in job.arrivals])
-    return _main(job)
+    return main_arrival(job)
 
 
 async def give(
@@ -71,7 +71,7 @@ async def give(
     return await consume(source.value(await _wholes(source, outputs)))
 
 
-def _main(job: Job) -> Arrival:
+def main_arrival(job: Job) -> Arrival:
     return (job.reading, job.outputs) if job.reading else job.arrivals[0]
 
 

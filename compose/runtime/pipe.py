@@ -48,7 +48,7 @@ class Pipe:
         self.ended = False
         self.error: BaseException | None = None
         self.joined: list[Any] | None = None
-        self.scope = anyio.CancelScope()
+        self.scope: anyio.CancelScope | None = None
         self.more: anyio.Event | None = None
         self.ending: anyio.Event | None = None
         self.writers: set[anyio.Event] = set()
@@ -71,7 +71,7 @@ class Pipe:
             self.more = None
         if self.sink:
             return self.sink.put(self.change(chunk) if self.change else chunk)
-        if self.written % WINDOW == 0:
+        if self.written % WINDOW == 1:  # so the first chunk waits for no other
             return True
         return self.written - self.taken >= WINDOW and not self.hurried
 
@@ -119,7 +119,9 @@ class Pipe:
     async def fill(self, produce: Producer) -> None:
         """Run the producer, until it ends or the pipe is closed."""
         try:
-            with self.scope:
+            with anyio.CancelScope() as self.scope:
+                if self.closed:
+                    self.scope.cancel()
                 await produce(self)
             if self.closed:
                 self.error = Halted()
@@ -156,7 +158,8 @@ class Pipe:
     def close(self) -> None:
         if not self.ended:
             self.closed = True
-            self.scope.cancel()
+            if self.scope:
+                self.scope.cancel()
 
     def stream(self, claims: float = 1) -> Stream:
         return Stream(self, self.tail, claims)
@@ -217,8 +220,13 @@ class Stream:
             async for _ in reader:
                 pass
 
-    async def pour(self, out: Pipe, change: Adapter | None = None) -> None:
-        """Pass the chunks on. The producer writes straight through, so depth adds no buffer."""
+    async def pour(
+        self, out: Pipe, change: Adapter | None = None, produce: Producer | None = None
+    ) -> None:
+        """Pass the chunks on. The producer writes straight through, so depth adds no buffer.
+
+        With `produce`, the producer has no task of its own, and runs in this one.
+        """
         pipe = self.pipe
         with self.open() as reader:
             if pipe.sink:
@@ -231,6 +239,9 @@ class Stream:
             pipe.sink, pipe.change = out, change
             pipe.wake_writers()
             try:
+                if produce:
+                    await produce(pipe)
+                    pipe.end()
                 await reader.wait_for_end()
             finally:
                 pipe.sink = None

@@ -10,13 +10,16 @@ from typing import Any
 from ..events import Chunk, NodeFailed, NodeFinished, NodeStarted, NodeStopped
 from ..plan.model import Arguments, Call, Each, Feed, Function, Node
 from ..types import can_concat
+from . import driver  # a graph's turn is made of turns, so the two import each other
 from .attempts import attempts
 from .calls import run_call
 from .context import Turn
+from .group import in_own_task
 from .inputs import give
 from .items import run_each
 from .pipe import Consumer, Pipe, Stream, gathered, hand_out, piped, summary
 
+TURNS_PER_TASK = 16  # nested ones; a fresh task has a fresh stack
 _NUMBERS = count(1)
 
 
@@ -26,16 +29,21 @@ def is_wanted(turn: Turn, node: Node, asked: bool) -> bool:
 
 
 async def take_turn(turn: Turn, node: Node, want: bool, out: Pipe | None, value: Any) -> Any:
+    if turn.stacked >= TURNS_PER_TASK:
+        turn.stacked = 0
+        return await in_own_task(partial(take_turn, turn, node, want, out, value))
     if node.hooks or node.check_values:
         run = turn.run
         checking = run.check_values or node.check_values
         turn.run = replace(run, hooks=(*node.hooks, *run.hooks), check_values=checking)
     try:
-        perform = partial(_watched if turn.run.hooks else _handled, turn, node, want, value)
-        if out is None and turn.run.hooks and node.gives_chunks(type(value) is Stream, want):
-            result = await gathered(perform, Pipe(repr(node.name), node.output))
+        if not turn.run.hooks:
+            result = await _run_node(turn, node, want, value, out)
+        elif out is None and node.gives_chunks(type(value) is Stream, want):
+            watch = partial(_watched, turn, node, want, value)
+            result = await gathered(watch, Pipe(repr(node.name), node.output))
         else:
-            result = await perform(out)
+            result = await _watched(turn, node, want, value, out)
     finally:
         turn.over = True
     if node.accept and not out:
@@ -80,7 +88,7 @@ async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | N
     )
     began = perf_counter()
     try:
-        result = await _handled(turn, node, want, value, out)
+        result = await _run_node(turn, node, want, value, out)
     except Exception as error:
         turn.tell(NodeFailed(path, error, turn=number))
         raise
@@ -94,9 +102,17 @@ async def _watched(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | N
     return result
 
 
-async def _handled(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
-    pre, post, body_wanted = node.pre, node.post, node.body_wanted(want)
+def _run_node(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Awaitable[Any]:
     run_body = _attempted if node.retry or node.timeout or node.fallback else _run_body
+    if node.pre or node.post:
+        return _handled(turn, node, want, value, out, run_body)
+    return run_body(turn, node, want, value, out)
+
+
+async def _handled(
+    turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None, run_body: Callable[..., Any]
+) -> Any:
+    pre, post, body_wanted = node.pre, node.post, node.body_wanted(want)
 
     async def from_body(value: Any) -> Any:
         body = partial(run_body, turn, node, body_wanted, value)
@@ -176,13 +192,10 @@ async def _attempted(turn: Turn, node: Node, want: bool, value: Any, out: Pipe |
     return await attempts(turn, node, body, fall_back, value, out)
 
 
-async def _run_body(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Any:
+def _run_body(turn: Turn, node: Node, want: bool, value: Any, out: Pipe | None) -> Awaitable[Any]:
     body = node.body
     if isinstance(body, Function):
-        call = body.calls[type(value) is Stream][want]
-        return await run_call(turn, call, value, out, node.inline)
+        return run_call(turn, body.calls[type(value) is Stream][want], value, out, node.inline)
     if isinstance(body, Each):
-        return await run_each(turn, body, value, out, _take_inner)
-    from .driver import Driver  # a graph's turn is made of turns
-
-    return await Driver(turn, node, body, want, out).drive(value)
+        return run_each(turn, body, value, out, _take_inner)
+    return driver.Driver(turn, node, body, want, out).drive(value)
