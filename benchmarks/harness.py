@@ -1,10 +1,10 @@
 """Fair measurement on a noisy machine: entrants take turns, and only ratios are judged."""
 
 import gc
-import time
 import tracemalloc
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from inspect import isawaitable
+from time import perf_counter
 from typing import Any
 
 from rich.console import Console
@@ -12,84 +12,62 @@ from rich.table import Table
 
 console = Console(highlight=False, markup=False)
 
+Trial = Callable[[], Awaitable[float]]  # does a job once, checks it, and gives its seconds
+TURN_SECONDS = 0.03
 
-@dataclass(frozen=True)
-class Entrant:
-    """One way to do a job of `units` nodes, chunks or laps, and the result that it must give.
 
-    Where `run` makes something that cannot be compared, `read` gets the result from it, untimed.
+async def timed(run: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
+    """The result of a call, awaited if need be, and the seconds that it took."""
+    started = perf_counter()
+    result = run(*arguments)
+    if isawaitable(result):
+        result = await result
+    return result, perf_counter() - started
+
+
+def check(result: object, expected: object) -> None:
+    if result != expected:
+        raise RuntimeError(f"the result is {result!r:.200}, not {expected!r:.200}")
+
+
+async def race(trials: Mapping[Any, Trial], rounds: int) -> dict[Any, float]:
+    """The seconds of each trial, in the best of its turns.
+
+    Noise only ever adds time, so the best turn is the steadiest figure. The garbage collector stays
+    on, as it is for users, but nobody pays for another's garbage or for the peers' modules. After
+    three rounds, whoever is far behind both us and the fastest peer sits the rest out.
     """
-
-    run: Callable[[], Awaitable[object]]
-    expected: object
-    units: int
-    read: Callable[[Any], Awaitable[object]] | None = None
-
-    async def seconds(self, name: str) -> float:
-        """Do the job once, check it, and say how long it took."""
-        started = time.perf_counter()
-        made = await self.run()
-        elapsed = time.perf_counter() - started
-        result = await self.read(made) if self.read else made
-        if result != self.expected:
-            raise RuntimeError(f"{name} gave {result!r}, not {self.expected!r}")
-        return elapsed
-
-
-@dataclass(frozen=True)
-class Target:
-    """A measured ratio and the bounds that it must keep."""
-
-    what: str
-    ratio: float
-    at_least: float | None = None
-    at_most: float | None = None
-
-    @property
-    def met(self) -> bool:
-        too_low = self.at_least is not None and self.ratio < self.at_least
-        too_high = self.at_most is not None and self.ratio > self.at_most
-        return not (too_low or too_high)
-
-    def __str__(self) -> str:
-        bounds = {"at least": self.at_least, "at most": self.at_most}
-        wanted = ", ".join(f"{word} {n:g}" for word, n in bounds.items() if n is not None)
-        return f"{'met' if self.met else 'MISSED':6}  {self.what}: {self.ratio:.2f} ({wanted})"
-
-
-async def race(
-    entrants: Mapping[str, Entrant], *, rounds: int, turn_seconds: float = 0.05
-) -> dict[str, float]:
-    """Microseconds a unit for each entrant, in the best of its turns.
-
-    Noise only ever adds time, so the best turn is the steadiest figure. Turns are equally long,
-    which gives slow and fast entrants the same chance of a quiet one. The garbage collector stays
-    on, as it is for users, but nobody pays for another's garbage.
-    """
-    best = dict.fromkeys(entrants, float("inf"))
-    for _ in range(rounds):
-        for name, entrant in entrants.items():
+    best = dict.fromkeys(trials, float("inf"))
+    gc.collect()
+    gc.freeze()
+    for number in range(rounds):
+        for name, trial in trials.items():
+            if number >= 3 and best[name] > 3 * _mark(best):
+                continue
             gc.collect()
-            runs, elapsed = 0, 0.0
-            while elapsed < turn_seconds:
-                elapsed += await entrant.seconds(name)
-                runs += 1
-            best[name] = min(best[name], elapsed * 1e6 / runs / entrant.units)
+            seconds, started = [], perf_counter()
+            while perf_counter() - started < TURN_SECONDS:
+                seconds.append(await trial())
+            best[name] = min(best[name], sum(seconds) / len(seconds))
+    gc.unfreeze()
     return best
 
 
-async def peak_kib(entrants: Mapping[str, Entrant]) -> dict[str, float]:
-    """The most memory that one run of each entrant holds at once, as tracemalloc counts it."""
-    peaks = {}
-    for name, entrant in entrants.items():
-        gc.collect()
-        tracemalloc.start()
-        try:
-            await entrant.seconds(name)
-            peaks[name] = tracemalloc.get_traced_memory()[1] / 1024
-        finally:
-            tracemalloc.stop()
-    return peaks
+def _mark(best: Mapping[Any, float]) -> float:
+    ours = [seconds for name, seconds in best.items() if name[0] == "edgewise"]
+    peers = [t for name, t in best.items() if name[0] not in ("edgewise", "Plain Python")]
+    return max(*ours, min(peers, default=0))
+
+
+async def peak_bytes(trial: Trial) -> float:
+    """The most memory that a trial holds at once, as tracemalloc counts it."""
+    gc.collect()
+    tracemalloc.start()
+    try:
+        await trial()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def show(figures: Mapping[str, float], unit: str) -> None:

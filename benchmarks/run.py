@@ -1,51 +1,64 @@
-"""Run the workloads, print their figures, and exit with 1 if a target is missed.
+"""Measure edgewise beside its peers, and exit with 1 if a target is missed.
 
-A workload is a file in workloads/ with a docstring and `async def measure() -> list[Target]`.
-`make bench` installs the peers and runs them all; `make bench ARGS=chain` runs one.
+`make bench` installs the peers and runs everything; `make bench ARGS=chain` runs one workload.
 """
 
 import argparse
 import asyncio
-import os
-import platform
 import sys
-from importlib import import_module
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
+from importlib.metadata import PackageNotFoundError
 
-from harness import console
+import growth
+import mistakes
+import report
+from entrants import MODULES, library
+from harness import console, peak_bytes, race, show
+from jobs import JOBS, Job
 
-HERE = Path(__file__).parent
-WORKLOADS = sorted(file.stem for file in HERE.glob("workloads/[!_]*.py"))
+SECTIONS = {"peers": list(JOBS), "all": [*JOBS, "growth", "mistakes"]}
 
 
-def versions() -> str:
-    lines = (HERE / "peers.txt").read_text("utf-8").splitlines()
-    peers = [line.partition("==")[0] for line in lines if "==" in line]
-    try:
-        return ", ".join(f"{name} {version(name)}" for name in ["anyio", *peers])
-    except PackageNotFoundError as missing:
-        sys.exit(f"{missing.name} is not installed: run the benchmarks with `make bench`")
+async def compare(job: Job) -> report.Row:
+    trials = {
+        (name, way): trial for name in MODULES for way, trial in job.trials(library(name), job.size)
+    }
+    if job.memory:
+        figures = {entrant: await peak_bytes(trial) for entrant, trial in trials.items()}
+    else:
+        figures = await race(trials, job.rounds)
+    figures = {entrant: figure * job.scale for entrant, figure in figures.items()}
+    show({", ".join(filter(None, entrant)): cost for entrant, cost in figures.items()}, job.unit)
+    return report.Row(job, figures)
 
 
 def main() -> int:
+    choices = [*SECTIONS["all"], *SECTIONS]
     parser = argparse.ArgumentParser(description="Measure edgewise beside its peers.")
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default all")
-    chosen = parser.parse_args().workloads or WORKLOADS
-    for name in chosen:
-        if name not in WORKLOADS:
-            parser.error(f"there is no workload {name!r}: choose from {', '.join(WORKLOADS)}")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(choices)}; default all")
+    parser.add_argument("--publish", action="store_true", help="rewrite docs/benchmarks.md")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(choices):
+        parser.error(f"there is no {min(unknown)!r}: choose from {', '.join(choices)}")
+    chosen = [name for part in arguments.parts or ["all"] for name in SECTIONS.get(part, [part])]
+    try:
+        console.print(report.versions(), soft_wrap=True)
+    except PackageNotFoundError as missing:
+        sys.exit(f"{missing.name} is not installed: run the benchmarks with `make bench`")
 
-    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    console.print(f"Python {platform.python_version()} with asyncio on {machine}\n{versions()}")
-    missed = 0
+    rows, tables, met = [], {}, True
     for name in chosen:
-        workload = import_module(f"workloads.{name}")
-        console.print(f"\n{name}: {workload.__doc__}", style="bold")
-        for target in asyncio.run(workload.measure()):
-            console.print(str(target), style="green" if target.met else "red", soft_wrap=True)
-            missed += not target.met
-    return 1 if missed else 0
+        console.print(f"\n{JOBS[name].title if name in JOBS else name}", style="bold")
+        if name in JOBS:
+            rows.append(row := asyncio.run(compare(JOBS[name])))
+            console.print(str(row), style="green" if row.met else "red", soft_wrap=True)
+            met &= row.met
+        else:
+            tables[name], passed = {"growth": growth, "mistakes": mistakes}[name].measure()
+            console.print(tables[name], soft_wrap=True)
+            met &= passed
+    if arguments.publish:
+        report.publish(rows if len(rows) == len(JOBS) else [], tables)
+    return 0 if met else 1
 
 
 if __name__ == "__main__":
