@@ -1,5 +1,6 @@
 """A turn of a stored conversation, 10 and 1,000 turns in; a turn adds two messages of 1 KB."""
 
+import asyncio
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Annotated, TypedDict
 
 from edgewise.compose import END, START, StateGraph
 from edgewise.compose.checkpoint import SqliteCheckpointer
-from harness import Entrant, Target, show
-
-from ._stores import kilobyte
+from harness import check, timed
+from parts import kilobyte
+from report import number as figure
+from report import table
 
 EARLY, LATE = 10, 1_000
 ROUNDS = 8
@@ -39,7 +41,7 @@ def compiled(store):
 
 async def take_turn(app, number):
     state = await app.invoke({"messages": [kilobyte(2 * number - 2)]}, thread_id="t")
-    return len(state["messages"])
+    check(len(state["messages"]), 2 * number)
 
 
 async def time_turn(folder, number):
@@ -49,30 +51,31 @@ async def time_turn(folder, number):
         app = compiled(store)
         await app.invoke({"messages": []}, thread_id="warm-up")
         calls.clear()
-        entrant = Entrant(lambda: take_turn(app, number), expected=2 * number, units=1)
-        cold, made = await entrant.seconds(f"turn {number}"), calls.total()
-        entrant = Entrant(lambda: take_turn(app, number + 1), expected=2 * number + 2, units=1)
-        return cold, await entrant.seconds(f"turn {number + 1}"), made
+        _, cold = await timed(take_turn, app, number)
+        made = calls.total()
+        _, warm = await timed(take_turn, app, number + 1)
+        return cold, warm, made
 
 
-async def measure():
+async def time_turns():
     with TemporaryDirectory(dir=Path(__file__).parent) as name:
-        folder, size, cost, made = Path(name), {}, {}, {}
+        folder, turns = Path(name), {EARLY: [], LATE: []}
         for first, stop in (1, EARLY), (EARLY, LATE):
             with SqliteCheckpointer(folder / "chat.db") as store:
                 app = compiled(store)
                 for number in range(first, stop):
                     await take_turn(app, number)
-            copy = shutil.copy(folder / "chat.db", folder / f"before{stop}.db")
-            size[f"Before turn {stop:,}"] = copy.stat().st_size / 1024
+            shutil.copy(folder / "chat.db", folder / f"before{stop}.db")
         for number in [EARLY, LATE] * ROUNDS:
-            cold, warm, made[number] = await time_turn(folder, number)
-            for row, seconds in (
-                (f"Turn {number:,}, read from the store", cold),
-                (f"Turn {number + 1:,}, right after it", warm),
-            ):
-                cost[row] = min(seconds, cost.get(row, seconds))
-    show({row: seconds * 1e3 for row, seconds in cost.items()}, "ms")
-    show(size, "KiB stored")
-    what = f"calls of nodes and reducers, turn {LATE:,} over turn {EARLY}"
-    return [Target(what, made[LATE] / made[EARLY], at_most=1)]
+            turns[number].append(await time_turn(folder, number))
+    return [[min(column) for column in zip(*found, strict=True)] for found in turns.values()]
+
+
+def measure() -> tuple[str, bool]:
+    cold, warm, made = zip(*asyncio.run(time_turns()), strict=True)
+    rows = [
+        ["Read from the store (ms)", *(figure(seconds * 1e3) for seconds in cold)],
+        ["The turn right after it (ms)", *(figure(seconds * 1e3) for seconds in warm)],
+        ["Calls of nodes and reducers", *map(str, made)],
+    ]
+    return table(["", f"Turn {EARLY}", f"Turn {LATE:,}"], rows), made[1] <= made[0]

@@ -132,7 +132,9 @@ def importing(library: ModuleType, size: int) -> Trials:
     environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache.name}
 
     async def trial(cache=cache):  # holds the folder
-        code = f"from time import perf_counter as now; t = now(); {library.IMPORT}; print(now() - t)"
+        code = (
+            f"from time import perf_counter as now; t = now(); {library.IMPORT}; print(now() - t)"
+        )
         return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
     if hasattr(library, "IMPORT"):

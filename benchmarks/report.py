@@ -40,7 +40,9 @@ class Row:
     def __str__(self) -> str:
         aim = f", aim {self.job.aim:g}" if self.job.aim else ""
         verdict = "met" if self.met else "MISSED"
-        return f"{verdict}: {self.rival} over ours is {self.ratio:.2f} (must {self.job.must:g}{aim})"
+        return (
+            f"{verdict}: {self.rival} over ours is {self.ratio:.2f} (must {self.job.must:g}{aim})"
+        )
 
 
 def versions() -> str:

@@ -8,6 +8,7 @@ import asyncio
 import sys
 from importlib.metadata import PackageNotFoundError
 
+import conversation
 import growth
 import mistakes
 import report
@@ -15,7 +16,8 @@ from entrants import MODULES, library
 from harness import console, peak_bytes, race, show
 from jobs import JOBS, Job
 
-SECTIONS = {"peers": list(JOBS), "all": [*JOBS, "growth", "mistakes"]}
+TABLES = {"growth": growth, "conversation": conversation, "mistakes": mistakes}
+SECTIONS = {"peers": list(JOBS), "all": [*JOBS, *TABLES]}
 
 
 async def compare(job: Job) -> report.Row:
@@ -53,7 +55,7 @@ def main() -> int:
             console.print(str(row), style="green" if row.met else "red", soft_wrap=True)
             met &= row.met
         else:
-            tables[name], passed = {"growth": growth, "mistakes": mistakes}[name].measure()
+            tables[name], passed = TABLES[name].measure()
             console.print(tables[name], soft_wrap=True)
             met &= passed
     if arguments.publish:

@@ -1,4 +1,4 @@
-"""Haystack. Its chunks go to a callback and not to the next component, and it keeps no log of steps.
+"""Haystack. Its chunks go to a callback, not to the next component; it keeps no log of steps.
 
 Its listener is a tracer, which serves the whole process.
 """

@@ -4,6 +4,7 @@ import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from types import FrameType
 from typing import Any, Literal, TypedDict
 
@@ -83,45 +84,59 @@ class Blueprint:
 def _caller() -> FrameType:
     """The nearest frame outside edgewise. `Graph[I, O]()` passes through `typing`."""
     frame = sys._getframe(2)
-    while frame.f_back:
-        module = frame.f_globals.get("__name__", "")
-        if module != "typing" and not module.startswith("edgewise."):
-            break
+    while _is_ours(frame.f_globals.get("__name__", "")) and frame.f_back:
         frame = frame.f_back
     return frame
 
 
+@cache
+def _is_ours(module: str) -> bool:
+    return module == "typing" or module.startswith("edgewise.")
+
+
 def site_of(*callables: object) -> Site:
     frame = _caller()
-    names = [name for fn in callables if "<locals>" in (name := _qualified_name(fn))]
-    return Site(f"{frame.f_code.co_filename}:{frame.f_lineno}", _locals(frame, names))
+    site = Site(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+    makers: dict[str, bool] = {}
+    for fn in callables:
+        fn = getattr(fn, "func", fn)
+        makers |= _makers(str(getattr(fn, "__qualname__", None) or type(fn).__qualname__))
+    if makers:
+        site.scope = _locals(frame, makers)
+    return site
 
 
-def _qualified_name(fn: object) -> str:
-    fn = getattr(fn, "func", fn)
-    return str(getattr(fn, "__qualname__", None) or type(fn).__qualname__)
+@lru_cache
+def _makers(name: str) -> Mapping[str, bool]:
+    """The functions in whose bodies `name` was defined, and which of them is the outermost."""
+    parts = name.split(".<locals>.")
+    return {".<locals>.".join(parts[:count]): count == 1 for count in range(1, len(parts))}
 
 
-def _locals(frame: FrameType | None, names: list[str]) -> Scope:
-    """The variables of the running functions in whose bodies `names` were defined."""
+def _locals(frame: FrameType | None, makers: dict[str, bool]) -> Scope:
+    """The variables of those of `makers` that are running."""
     found = []
-    while frame and names:
-        prefix = f"{frame.f_code.co_qualname}.<locals>."
-        if any(name.startswith(prefix) for name in names):
+    while frame:
+        if (name := frame.f_code.co_qualname) in makers:
             found.append(frame.f_locals)
-            if prefix.count("<locals>") == 1:  # the outermost of them
-                names = [name for name in names if not name.startswith(prefix)]
+            if makers[name]:
+                makers = {m: v for m, v in makers.items() if m.partition(".<locals>.")[0] != name}
+                if not makers:
+                    break
         frame = frame.f_back
     return ChainMap(*found) if found else None
 
 
 def node_spec(name: object, node: object, options: Mapping[str, Any], **own: object) -> NodeSpec:
     """`own` has the options that only this builder takes."""
-    if unknown := options.keys() - NodeOptions.__optional_keys__:
-        known = ", ".join(sorted(NodeOptions.__optional_keys__))
-        raise TypeError(f"a node has no option {min(unknown)!r}; its options are {known}")
-    options = {key: value for key, value in {**options, **own}.items() if value is not None}
-    site = site_of(node, *(options[key] for key in ("pre", "post", "fallback") if key in options))
-    if "input" in options:
-        options["input"] = as_handle(options["input"])  # now, as the user may change a dict later
-    return NodeSpec(name, node, options, site)
+    given, callables = {}, [node]
+    for key, value in (*options.items(), *own.items()):
+        if key not in NodeOptions.__optional_keys__ and key not in own:
+            known = ", ".join(sorted(NodeOptions.__optional_keys__))
+            raise TypeError(f"a node has no option {key!r}; its options are {known}")
+        if value is not None:
+            # A handle is made now, as the user may change a dict later.
+            given[key] = as_handle(value) if key == "input" else value
+            if key in ("pre", "post", "fallback"):
+                callables.append(value)
+    return NodeSpec(name, node, given, site_of(*callables))

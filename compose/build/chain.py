@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Concatenate, Generic, Literal, Never, Protocol, TypeAlias, Unpack, overload
@@ -64,7 +64,7 @@ _Unfollowed: TypeAlias = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Step:
     kind: Literal["then", "parallel", "branch", "switch"]
     nodes: dict[Any, NodeSpec]  # by key, label or class
@@ -164,7 +164,7 @@ class Chain(Compilable[I, O], Generic[I, O]):
 
     def _with(self, step: _Step) -> Chain[I, Any]:
         chain: Chain[I, Any] = object.__new__(type(self))
-        chain.__dict__.update(self.__dict__, _steps=(self._steps, step))
+        chain.__dict__ = {**self.__dict__, "_steps": (self._steps, step)}
         return chain
 
     def _blueprint(self) -> Blueprint:
@@ -188,13 +188,11 @@ def _specs(nodes: object) -> dict[Any, NodeSpec]:
 
 def _lay_out(steps: list[_Step], blueprint: Blueprint) -> None:
     taken = {START, END, *(str(spec.name) for step in steps for spec in step.nodes.values())}
-    repeats, given = Counter[str](), set[str]()
+    repeats, given = defaultdict[str, int](int), set[str]()
 
     def add(spec: NodeSpec, base: str) -> str:
         name: Any = spec.name
-        if (
-            isinstance(name, str) and name in given
-        ):  # reported as a duplicate, and then linked under a spare name
+        if isinstance(name, str) and name in given:  # reported, and linked under a spare name
             blueprint.nodes.append(spec)
             return add(replace(spec, name=None), name)
         if isinstance(name, str):
@@ -218,14 +216,13 @@ def _lay_out(steps: list[_Step], blueprint: Blueprint) -> None:
             merge = add(NodeSpec(None, passthrough, {}, site), "merge")
             blueprint.links += (LinkSpec("edge", tail, merge, site) for tail in tails)
             tails = [as_handle(merge)]
-        names = {
-            key: add(spec, str(key) if keyed and key else default_name(spec.node))
-            for key, spec in step.nodes.items()
-        }
+        names, by_edge = {}, step.kind == "then" or keyed
+        for key, spec in step.nodes.items():
+            names[key] = add(spec, str(key) if keyed and key else default_name(spec.node))
+            for tail in tails if by_edge else ():
+                blueprint.links.append(LinkSpec("edge", tail, names[key], site))
         if step.kind == "branch" or step.kind == "switch":
             narrow = step.kind == "branch"
             blueprint.links.append(LinkSpec(step.kind, tails[0], names, site, step.router, narrow))
-        else:
-            blueprint.links += (LinkSpec("edge", t, n, site) for n in names.values() for t in tails)
-        tails = [as_handle(names)] if keyed else [as_handle(name) for name in names.values()]
+        tails = [as_handle(names)] if keyed else list(map(as_handle, names.values()))
     blueprint.links += (LinkSpec("edge", tail, END, site) for tail in tails)

@@ -3,6 +3,7 @@
 from collections import abc
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from types import FunctionType
 from typing import Any, TypeVar
 
 from ..check.report import Complain
@@ -32,6 +33,7 @@ from .blueprint import Scope
 T = TypeVar("T")
 
 METHODS = ("invoke", "stream", "collect", "transform")
+_ANYTHING = Intake(ANY)
 _ASYNC = (abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 _STREAMS = (*_ASYNC, abc.Iterator, abc.Generator, Output)
 # Which kind of method serves best, as (takes chunks, gives chunks), by [have][want].
@@ -57,7 +59,8 @@ async def _pass_chunks(chunks: AsyncIterator[T]) -> AsyncIterator[T]:
 
 
 def only(call: Call) -> Function:
-    return Function(((call, call), (call, call)), call.intake, call.output)
+    pair = call, call
+    return Function((pair, pair), call.intake, call.output)
 
 
 def stand_in(takes: Type = ANY, gives: Type = NEVER) -> Function:
@@ -69,6 +72,8 @@ def describe(node: Any, who: str, scope: Scope, complain: Complain) -> Function:
     if node is passthrough:
         value, chunks = (read_call(fn, who, None, complain) for fn in (_pass_value, _pass_chunks))
         return Function(((value, value), (value, chunks)), value.intake, value.output)
+    if type(node) is FunctionType and not node.__dict__:
+        return only(read_call(node, who, scope, complain))
     methods = [name for name in METHODS if callable(getattr(node, name, None))]
     if methods and not isinstance(node, type):
         calls = [read_call(getattr(node, name), who, scope, complain, name) for name in methods]
@@ -120,7 +125,7 @@ def read_call(
     for text in found.unresolved:
         message = f"an annotation of {who} cannot be resolved, and counts as Any: {text}"
         complain("UNRESOLVED_TYPE", message, "import or define that name where the function is")
-    call = Call(fn, found.style, Intake(ANY), found.returns)
+    call = Call(fn, found.style, _ANYTHING, found.returns)
     params = _set_aside(call, found.params, handler)
     if handler and not call.state_name:
         complain("BAD_OPTION", f"{who} must take (value, state)", "add the missing parameter")
@@ -136,7 +141,7 @@ def read_call(
     if (call.takes_chunks and blocking) or class_of(call.intake.type) is abc.Iterator:
         message = f"{who} takes chunks, which only an async function can"
         complain("BAD_NODE", message, "write it as async def f(chunks: AsyncIterator[...])")
-        call.intake = Intake(ANY)
+        call.intake = _ANYTHING
     return call
 
 
@@ -144,11 +149,12 @@ def _set_aside(call: Call, params: tuple[Param, ...], handler: bool) -> list[Par
     """Take out the parameters that get the context and the state."""
     rest: list[Param] = []
     for param in params:
-        context = [t for t in members(param.type) if class_of(t) is Context]
-        unresolved = (param.text or "").partition("[")[0].rpartition(".")[2].strip("'\"")
-        if context or unresolved == "Context":
+        context = None
+        for member in members(param.type):
+            context = context or (member if class_of(member) is Context else None)
+        if context or (param.text and _bare_name(param.text) == "Context"):
             call.context_name = param.name
-            wanted = (arguments(context[0], Context) or (ANY,))[0] if context else ANY
+            wanted = (arguments(context, Context) or (ANY,))[0] if context else ANY
             call.states += () if wanted in (ANY, OBJECT, NONE) else (wanted,)
         elif handler and len(rest) == 1 and not call.state_name and param.kind != "kwargs":
             call.state_name = param.name
@@ -158,10 +164,20 @@ def _set_aside(call: Call, params: tuple[Param, ...], handler: bool) -> list[Par
     return rest
 
 
+def _bare_name(annotation: str) -> str:
+    return annotation.partition("[")[0].rpartition(".")[2].strip("'\"")
+
+
 def _read_input(call: Call, params: list[Param], method: str) -> None:
-    named = {p.name: Field(p.type, p.required) for p in params if p.kind not in ("args", "kwargs")}
-    rest = next((p.type for p in params if p.kind == "kwargs"), None)
-    required = [p for p in params if p.required] or [p for p in params[:1] if p.kind == "args"]
+    named, required, rest = {}, [], None
+    for param in params:
+        if param.kind == "kwargs":
+            rest = param.type
+        elif param.kind != "args":
+            named[param.name] = Field(param.type, param.required)
+        if param.required:
+            required.append(param)
+    required = required or [p for p in params[:1] if p.kind == "args"]
     if len(required) != 1:
         call.intake = Intake(record(named), "parameters" if required else "nothing", named, rest)
         return

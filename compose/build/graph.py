@@ -62,7 +62,7 @@ class Graph(Typed[I, O], Generic[I, O, S]):
 
         `narrow=True` accepts a source of a wider type, and checks its values at run time.
         """
-        self._add_edge(source, target, narrow)
+        self._add_edges([source, target], narrow)
 
     def add_edges(self, *nodes: Expression) -> None:
         """Add an edge from each of `nodes` to the next."""

@@ -23,7 +23,7 @@ from .stateful import lower_link
 class Links:
     def __init__(self, plan: Plan, owner: object, report: Report) -> None:
         self.plan = plan
-        self.owner = owner
+        self.owners = frozenset([owner])
         self.report = report
 
     def add_all(self, links: list[LinkSpec], nodes: list[NodeSpec]) -> None:
@@ -32,15 +32,14 @@ class Links:
             self.add_link(link)
         led_to = {target for link in [*plan.links, *plan.broken] for target in link.targets}
         for spec in nodes:
-            self.add_input(spec, bool(plan.schema) or spec.name in led_to)
+            if spec.options:
+                self.add_input(spec, bool(plan.schema) or spec.name in led_to)
 
     def add_input(self, spec: NodeSpec, is_led_to: bool) -> None:
         node, location = self.plan.nodes[spec.name], spec.site.location
-        if not spec.options:
-            return
         complain = self.report.at(node.name, location)
         after = spec.options.get("after", ()) if self.plan.kind == "Workflow" else ()
-        for other in after if isinstance(after, list | tuple) else [after]:
+        for other in after if isinstance(after, (list, tuple)) else [after]:
             if name := self.target(other, complain, node.name):
                 node.after += (name,)
         handle = spec.options.get("input")
@@ -62,36 +61,41 @@ class Links:
             node.input = Const(None)
 
     def add_link(self, spec: LinkSpec) -> None:
-        plan, source = self.plan, spec.source._source
+        plan, source, location = self.plan, spec.source._source, spec.site.location
         is_edge = spec.kind == "edge"
         about = name_of(spec.targets) if is_edge else (*source.nodes, None)[0]
-        complain = self.report.at(about, spec.site.location)
-        link = Link(spec.kind, source, (), spec.site.location, narrow=spec.narrow)
+        complain = self.report.at(about, location)
+        link = Link(spec.kind, source, (), location, {}, None, spec.narrow)
         sound = self.is_sound(spec.source, complain)
-        arms = _arms(link, spec, complain)
-        named = {label: self.target(target, complain) for label, target in arms.items()}
-        if not sound or not named or not all(named.values()):
-            plan.excused.update(source.nodes, [END], filter(None, named.values()))
-            if not named:  # its targets are anyone's guess
-                plan.excused.update(plan.nodes)
-            lost = {k: str(name_of(arms[k])) for k, name in named.items() if not (name and sound)}
-            targets = tuple(dict.fromkeys(lost.values()))
-            plan.broken.append(replace(link, targets=targets, arms={} if is_edge else lost))
-            if not sound or not any(named.values()):
-                return
-        link.targets = tuple(
-            name
-            for name in dict.fromkeys(named.values())
-            if name and (name != END or is_edge or plan.kind != "Workflow")
-        )
-        if not is_edge:
-            link.arms = {label: name or str(name_of(arms[label])) for label, name in named.items()}
+        if is_edge and sound and (target := self.target(spec.targets, complain)):
+            link.targets = (target,)
+        elif not self.aim(link, spec, sound, complain):
+            return
         if plan.schema:
             lower_link(link, plan, plan.schema, complain)
         elif link.by_label is not None:
             complain("BAD_EDGE", "Send needs a StateGraph", "to map over a list here, use each()")
         link.position = len(plan.links)
         plan.links.append(link)
+
+    def aim(self, link: Link, spec: LinkSpec, sound: bool, complain: Complain) -> bool:
+        """Give a choice its targets, and put aside what is broken. False if that is all of it."""
+        plan, arms = self.plan, _arms(link, spec, complain)
+        named = {label: self.target(target, complain) for label, target in arms.items()}
+        if not sound or not named or not all(named.values()):
+            plan.excused.update(link.source.nodes, [END], filter(None, named.values()))
+            if not named:  # its targets are anyone's guess
+                plan.excused.update(plan.nodes)
+            lost = {k: str(name_of(arms[k])) for k, name in named.items() if not (name and sound)}
+            broken = replace(link, targets=tuple(dict.fromkeys(lost.values())))
+            broken.arms = {} if link.kind == "edge" else lost
+            plan.broken.append(broken)
+            if not sound or not any(named.values()):
+                return False
+        found = dict.fromkeys(filter(None, named.values()))
+        link.targets = tuple(name for name in found if name != END or plan.kind != "Workflow")
+        link.arms = {label: name or str(name_of(arms[label])) for label, name in named.items()}
+        return True
 
     def target(self, target: object, complain: Complain, waiter: str | None = None) -> str | None:
         """The name of the node that `target` stands for, if there is one."""
@@ -111,18 +115,20 @@ class Links:
             complain("BAD_EDGE", *handle._slip.rpartition(": ")[::2])
         elif END in source.nodes:
             complain("BAD_EDGE", "END cannot be a source", "swap the source and the target")
-        elif self.plan.mode == "pregel" and any(type(part) is FirstOf for part in walk(source)):
+        elif handle._depth and self.plan.mode == "pregel" and FirstOf in map(type, walk(source)):
             hint = 'use an edge from each source, or DAG mode: trigger="all_predecessor"'
             complain("BAD_EDGE", "first_of needs DAG mode, where nodes are skipped", hint)
         elif self.is_own(handle, complain):
-            unknown = [name for name in source.nodes if not self.is_known(name, complain)]
-            if not unknown:
+            known = True
+            for name in source.nodes:
+                known &= self.is_known(name, complain)
+            if known:
                 return True
         self.plan.excused.update(source.nodes)
         return False
 
     def is_own(self, handle: object, complain: Complain) -> bool:
-        if isinstance(handle, handles.Node) and handle._owners - {self.owner}:
+        if isinstance(handle, handles.Node) and not handle._owners <= self.owners:
             message = f"{handle._source} is a handle from another graph"
             complain("UNKNOWN_NODE", message, "use the one that this graph's add_node returned")
             return False

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ..check import check_plan
 from ..check.report import Complain, Report
 from ..errors import Diagnostic, Path, file_and_line, show_location
-from ..plan.model import MAX_DEPTH, Each, Intake, Node, Plan
+from ..plan.model import MAX_DEPTH, Each, Function, Intake, Node, Plan
 from ..plan.sources import END, START
 from ..types import ANY, Type, parse
 from .blueprint import Blueprint, NodeSpec, Scope, Site
@@ -42,9 +42,12 @@ class Compiled:
     _node: Node
 
 
+_GRAPHS = Builder, Compiled
+
+
 def default_name(thing: object) -> str:
     """What a node is called if nobody names it: after its function, or else its class."""
-    if isinstance(thing, Builder | Compiled):
+    if isinstance(thing, _GRAPHS):
         return thing._name or type(thing).__name__
     if isinstance(thing, partial):
         thing = thing.func
@@ -83,8 +86,8 @@ class Lowering:
         inherited: Type | None = None,
     ) -> Node:  # fmt: skip
         """Whatever `add_node` takes, as a node without options."""
-        if not isinstance(thing, Builder | Compiled):
-            return Node(name, describe(thing, repr(name), scope, complain), given=thing)
+        if not isinstance(thing, _GRAPHS):
+            return Node(name, describe(thing, repr(name), scope, complain), "", thing)
         if thing in self.open:
             message = f"{name!r} is a graph that contains itself"
             complain("BAD_NODE", message, "repeat with a cycle, or call the Runnable in a node")
@@ -143,10 +146,8 @@ class Lowering:
             message = f"{name!r} was already added, at {show_location(plan.nodes[name].location)}"
             complain("DUPLICATE_NODE", message, "give one of them another name")
             return False
-        path, inherited = (
-            (*report.path, name),
-            plan.state if spec.options.get("share_state") else None,
-        )
+        path = (*report.path, name)
+        inherited = plan.state if spec.options.get("share_state") else None
         node = plan.nodes[name] = self.node(name, spec.node, path, site.scope, complain, inherited)
         node.location, node.index = site.location, len(plan.nodes) - 1
         if "fallback" in spec.options:
@@ -155,20 +156,17 @@ class Lowering:
                 complain(code, message.replace(repr(name), f"the fallback of {name!r}", 1), hint)
 
             node.fallback = self.node(name, spec.options["fallback"], path, site.scope, of_fallback)
-        if spec.options:
+        if spec.options and spec.options.keys() != {"input"}:
             settle_node(plan, node, spec, complain)
-        plan.depth = max(plan.depth, _depth(node) + 1)
+        if node.fallback or type(node.body) is not Function:
+            plan.depth = max(plan.depth, _depth(node) + 1)
         return True
 
 
 def _depth(node: Node) -> int:
     """How many graphs, or `each` nodes, lie one inside the other from here down."""
     body = node.body
-    own = (
-        body.depth
-        if isinstance(body, Plan)
-        else 1 + _depth(body.inner)
-        if isinstance(body, Each)
-        else 0
-    )
+    own = body.depth if isinstance(body, Plan) else 0
+    if isinstance(body, Each):
+        own = 1 + _depth(body.inner)
     return max(own, _depth(node.fallback)) if node.fallback else own

@@ -2,12 +2,11 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 from ..check.changes import required_reads
 from ..check.report import Complain, Report
 from ..control import Command, Send, name_of
-from ..errors import RunError, suggest
+from ..errors import suggest
 from ..plan.model import Intake, Link, Node, Plan
 from ..plan.schema import Schema
 from ..plan.sources import END, START, STATE, Fields, Items, Pick, Ref, Source, walk
@@ -65,26 +64,32 @@ def _takes_two(fn: Callable[..., object]) -> bool:
 
 def lower_nodes(plan: Plan, schema: Schema, report: Report) -> None:
     every = {name: name for name in plan.nodes if name != START}
+    accept = schema.accept
+    last = set() if plan.end.input else _leading_only_to_end(plan)
+    for node in list(plan.nodes.values())[1:-1]:
+        complain = report.at(node.name, node.location)
+        _read_and_write(node, schema, complain)
+        node.gives_result = node.name in last
+        node.may_steer = _add_goto(plan, node, every, complain) or bool(node.into)
+        node.label, node.accept = repr(node.name), accept
+
+
+def _leading_only_to_end(plan: Plan) -> set[str]:
     targets: dict[str, set[str]] = {}
     for link in plan.links:
         for name in link.source.nodes:
             targets.setdefault(name, set()).update(link.targets)
-    for node in list(plan.nodes.values())[1:-1]:
-        complain = report.at(node.name, node.location)
-        _read_and_write(node, schema, complain)
-        node.gives_result = not plan.end.input and targets.get(node.name) == {END}
-        may_steer = _add_goto(plan, node, every, complain) or bool(node.into)
-        node.label, node.accept = repr(node.name), _acceptor(schema, node, may_steer)
+    return {name for name in targets if targets[name] == {END}}
 
 
 def _read_and_write(node: Node, schema: Schema, complain: Complain) -> None:
-    for key in (*(node.writes or ()), *([] if node.into is None else [node.into])):
-        if key not in schema.fields:
+    for key in (*(node.writes or ()), node.into):
+        if key is not None and key not in schema.fields:
             message = f"{node.name!r} writes {key!r}, but the state has no such field"
             complain("UNKNOWN_FIELD", message, suggest(key, schema.fields))
-    for part in filter(None, [node, node.fallback]):
-        inner = part.body if isinstance(part.body, Plan) else None
-        if inner and inner.schema and not (node.into or node.post or inner.into):
+    for part in node, node.fallback:
+        inner = part.body if part and type(part.body) is Plan else None
+        if part and inner and inner.schema and not (node.into or node.post or inner.into):
             part.hands_back, part.shared_fields = schema, _fields_of(inner, inner.schema)
     if node.input is None:
         node.reads_state = True
@@ -109,38 +114,27 @@ def _fields_of(plan: Plan, inner: Schema) -> Intake:
     return Intake(record(known), "dict", known)
 
 
-def _acceptor(schema: Schema, node: Node, may_steer: bool) -> Callable[[Any], None]:
-    """What refuses a node's bad changes in its own turn, before anything has seen them."""
-
-    def accept(output: Any) -> None:
-        schema.check(schema.changes_in(output, node), node.label, node.writes)
-        if not may_steer and type(output) is Command and output.goto is not None:
-            problem = f"{node.label} returned a goto, but its annotation has no Command"
-            raise RunError("UNKNOWN_ROUTE", f"{problem}; write -> Command[Literal[...]]")
-
-    return accept
-
-
 def reading(intake: Intake, schema: Schema) -> Source:
     """The state, or the fields of it that are named as parameters."""
+    if intake.how == "whole" and (
+        intake.type is schema.type
+        or intake.type == schema.type
+        or not any(f.required and name in schema.fields for name, f in intake.parameters.items())
+    ):
+        return STATE
     names = intake.schema.fields if intake.schema else intake.parameters
-    if intake.how == "whole":
-        lone = next((name for name, field in intake.parameters.items() if field.required), None)
-        if lone not in schema.fields or intake.type == schema.type:
-            return STATE
     picks = {name: Pick(STATE, name) for name in names if name in schema.fields}
     return Fields(picks) if picks or intake.how in ("dict", "changes") else STATE
 
 
 def _add_goto(plan: Plan, node: Node, every: dict[str, str], complain: Complain) -> bool:
     """A link if the node may return a `Command`. Without a `Literal` it leads anywhere."""
-    stages = (
-        [node.post] if node.post else [node.body, *([node.fallback.body] if node.fallback else [])]
-    )
-    outputs = [t for stage in stages for t in members(stage.output)]
-    gotos = [(arguments(t, Command) or (ANY,))[0] for t in outputs if class_of(t) is Command]
-    if node.into or node.hands_back or not (gotos or ANY in outputs):
+    outputs = members((node.post or node.body).output)
+    if node.fallback and not node.post:
+        outputs += members(node.fallback.body.output)
+    if node.into or node.hands_back or not (Command in map(class_of, outputs) or ANY in outputs):
         return False
+    gotos = [(arguments(t, Command) or (ANY,))[0] for t in outputs if class_of(t) is Command]
     link = Link("goto", Ref(node.name), (), node.location, single=False, sends=ANY)
     known = labels(union(t for goto in gotos for t in members(goto) if class_of(t) is not Send))
     link.anywhere = None if known and ANY not in outputs else every
@@ -162,7 +156,7 @@ def lower_link(link: Link, plan: Plan, schema: Schema, complain: Complain) -> No
     if link.router:
         link.reads = reading(link.router.intake, schema)
     parts = link.source.items if isinstance(link.source, Items) else [link.source]
-    if not parts or any(type(part) is not Ref for part in parts):
+    if set(map(type, parts)) != {Ref}:
         message = f"a link of a StateGraph carries only order, so it cannot come from {link.source}"
         complain("BAD_EDGE", message, "name a node or a list of them; say what is read with input=")
     elif link.kind == "switch" and not plan.nodes[parts[0].nodes[0]].into:

@@ -72,7 +72,7 @@ class StateGraph(Wired[I, O], Generic[S, O, I]):
 
     def add_edge(self, source: Expression, target: Target, *, narrow: bool = False) -> None:
         """Run `target` after `source`, or after all of a list of them."""
-        self._add_edge(source, target, narrow)
+        self._add_edges([source, target], narrow)
 
     def add_edges(self, *nodes: Expression) -> None:
         """Add an edge from each of `nodes` to the next."""

@@ -91,16 +91,12 @@ class Wired(Compilable[I, O]):
         self, name: str, node: object, options: Mapping[str, Any], **own: object
     ) -> Node[Any, Any]:
         self._open_record().nodes.append(node_spec(name, node, options, **own))
-        return self[name]
+        return Node(Ref(name), self._owners)
 
-    def _add_edges(self, nodes: Sequence[Expression]) -> None:
-        self._open_record()
+    def _add_edges(self, nodes: Sequence[Expression], narrow: bool = False) -> None:
+        links, site = self._open_record().links, site_of()
         for source, target in pairwise(nodes):
-            self._add_edge(source, target)
-
-    def _add_edge(self, source: object, target: object, narrow: bool = False) -> None:
-        link = LinkSpec("edge", as_handle(source), target, site_of(), narrow=narrow)
-        self._open_record().links.append(link)
+            links.append(LinkSpec("edge", as_handle(source), target, site, None, narrow))
 
 
 class Typed(Wired[I, O]):

@@ -35,7 +35,7 @@ class Workflow(Typed[I, O], Generic[I, O, S]):
             fault = (site_of().location, "BAD_EDGE", "set_output was already called", hint)
             self._open_record().faults.append(fault)
         else:
-            self._add_edge(source, END)
+            self._add_edges([source, END])
             self._has_output = True
 
     def _blueprint(self) -> Blueprint:

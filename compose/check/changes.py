@@ -122,9 +122,13 @@ def sets(node: Node, schema: Schema) -> set[str]:
 
 def check_changes(shape: Shape, schema: Schema, report: Report) -> None:
     nodes = [node for name, node in shape.plan.nodes.items() if name not in (START, END)]
+    sound = set()  # most nodes give one of a few types
     for node in nodes:
-        for fault in _output_faults(node, schema):
-            report.add(node.name, node.location, *fault)
+        case = node.hands_back and node, node.output, node.into, node.writes, node.gives_result
+        if case not in sound:
+            faults = list(_output_faults(node, schema))
+            report.add_all(node.name, node.location, faults)
+            sound.update([] if faults else [case])
         if node.fallback and not node.post:
             spare = replace(
                 node.fallback, into=node.into, writes=node.writes, gives_result=node.gives_result
@@ -165,10 +169,10 @@ def _check_reads(shape: Shape, schema: Schema, nodes: list[Node], report: Report
     Where no field is required, the type says nothing of the input. Then a field is in doubt only
     if another node is declared to write it.
     """
-    if not schema.is_dict or shape.plan.excused:
+    doubtful = {k for k, field in schema.fields.items() if not field.promised and not field.reducer}
+    if not doubtful or not schema.is_dict or shape.plan.excused:
         return
     all_optional = not any(field.promised for field in schema.fields.values())
-    doubtful = {k for k, field in schema.fields.items() if not field.promised and not field.reducer}
     readers = [  # who, its node, where, what it reads, and whether that node has run by then
         (repr(node.name), node.name, node.location, node.reading, False)
         for node in nodes
@@ -179,7 +183,7 @@ def _check_reads(shape: Shape, schema: Schema, nodes: list[Node], report: Report
         readers.append(
             (f"the router after {link.source}", name, link.location, link.question, True)
         )
-    may_write = {node.name: writes(node, schema, surely=False) for node in nodes if doubtful}
+    may_write = {node.name: writes(node, schema, surely=False) for node in nodes}
     writers = {key: [name for name in may_write if key in may_write[name]] for key in doubtful}
     for who, name, location, feed, has_run in readers:
         for key in sorted(required_reads(feed.source) & doubtful) if feed else ():

@@ -86,7 +86,7 @@ class Connector:
         """Without an `intake`, the source says only when."""
         given = self.type_of(source)
         bound = self.into(source, intake) if intake else None
-        return Feed(source, bound or source, given, link, carries=bound is not None)
+        return Feed(source, bound or source, given, link, bound is not None)
 
     def into(self, source: Source, intake: Intake) -> Source | None:
         """The source as `intake` needs it, or None if it takes nothing from it."""

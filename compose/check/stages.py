@@ -105,8 +105,9 @@ def check_state(plan: Plan, node: Node, report: Report) -> None:
     if isinstance(body, Each):
         check_state(plan, replace(body.inner, name=name, location=node.location), report)
     elif isinstance(body, Function):
-        for call in {call for pair in body.calls for call in pair if call.states}:
-            check_call_state(plan, call, repr(name), report, name, node.location)
+        for call in (*body.calls[False], *body.calls[True]):
+            if call.states:
+                check_call_state(plan, call, repr(name), report, name, node.location)
     elif node.share_state:
         _demand(plan, body.state or ANY, f"subgraph {name!r}", report, name, node.location)
 

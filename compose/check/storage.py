@@ -10,11 +10,11 @@ from .report import Report
 def check_storage(root: Node, has_checkpointer: bool) -> list[Diagnostic]:
     report = Report()
     for path, node in every_node(root):
-        report.path = path[:-1]
-        name = path[-1] if path else None
         if has_checkpointer:
+            report.path = path[:-1]
             _check_storable(node, path, report)
         elif node.interrupt_before or node.interrupt_after:
+            report.path, name = path[:-1], path[-1]
             message = f"{name!r} pauses the run, and there is nowhere to keep it"
             hint = 'compile the root graph with checkpointer=SqliteCheckpointer("runs.db")'
             report.add(name, node.location, "INTERRUPT_REQUIRES_CHECKPOINTER", message, hint)

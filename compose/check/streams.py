@@ -4,7 +4,7 @@ from collections import Counter
 from inspect import iscoroutinefunction
 from math import inf
 
-from ..plan.model import Call, Feed, Function, Link, Node, Plan
+from ..plan.model import Feed, Function, Link, Node, Plan
 from ..plan.sources import (
     END,
     START,
@@ -24,7 +24,12 @@ from .topology import Shape
 def check_streams(shape: Shape, report: Report) -> None:
     plan = shape.plan
     nodes = [plan.nodes[name] for name in shape.order if name not in (START, END)]
-    lively = [node for node in nodes if node.gives_chunks(True, True) or node.takes_chunks(True)]
+    lively = []
+    for node in nodes:
+        if node.gives_chunks(True, True) or node.takes_chunks(True):
+            lively.append(node)
+        else:
+            _find_plain_call(node)
     plan.wanted = _wanted(plan, lively, False), _wanted(plan, lively, True)
     for have in False, True:
         for want in False, True:
@@ -37,12 +42,12 @@ def check_streams(shape: Shape, report: Report) -> None:
                 or any(flowing(source) & streaming for source in sources)
             ):
                 plan.streams.add((have, want))
-    _check_concat(plan, _streaming(plan, lively, False, True), report)
     for node in nodes:
-        _check_handlers(node, report)
-    _count_readers(plan, {START, *(node.name for node in lively)})
-    for node in nodes:
-        node.plain = _plain_call(node)
+        if node.pre or node.post:
+            _check_handlers(node, report)
+    if lively or not plan.schema:  # the state is never a stream
+        _check_concat(shape, _streaming(plan, lively, False, True), report)
+        _count_readers(plan, {START, *(node.name for node in lively)})
     for link in plan.links:
         router = link.router  # without an annotation, it may return something to await
         link.plain = not router or (
@@ -64,15 +69,17 @@ def _hold(plan: Plan, node: Node, report: Report) -> None:
         _refuse(report, repr(node.name), node.output, taker, node.name, node.location)
 
 
-def _plain_call(node: Node) -> Call | None:
-    if not isinstance(node.body, Function) or node.pre or node.post:
-        return None
-    if node.retry or node.timeout or node.fallback:
-        return None
-    if node.hooks or node.check_values or node.gives_chunks(True, True) or node.takes_chunks(True):
-        return None
+def _find_plain_call(node: Node) -> None:
+    """For a node that deals in no chunks: whether it needs none of the layers of a full turn."""
+    if not isinstance(node.body, Function) or node.pre or node.post or node.fallback:
+        return
+    if node.retry or node.timeout or node.hooks or node.check_values:
+        return
     call = node.body.calls[False][False]
-    return call if iscoroutinefunction(call.fn) else None
+    if call.style == "coroutine" and iscoroutinefunction(call.fn):
+        node.plain = call
+    elif call.style == "plain" and call.output is not ANY and not node.inline:
+        node.blocking = call
 
 
 def _peeks(link: Link) -> bool:
@@ -104,7 +111,8 @@ def _streaming(plan: Plan, lively: list[Node], have: bool, want: bool) -> set[st
     return streaming
 
 
-def _check_concat(plan: Plan, streaming: set[str], report: Report) -> None:
+def _check_concat(shape: Shape, streaming: set[str], report: Report) -> None:
+    plan = shape.plan
     unjoinable = {name for name in streaming if not can_concat(plan.nodes[name].output)}
 
     def check(feed: Feed, chunks: bool, taker: str, name: str, location: str) -> None:
@@ -115,7 +123,9 @@ def _check_concat(plan: Plan, streaming: set[str], report: Report) -> None:
         for giver in sorted(whole & unjoinable):
             _refuse(report, repr(giver), plan.nodes[giver].output, taker, name, location)
 
-    for name, node in plan.nodes.items():
+    readers = {target for link in plan.links if START in link.source.nodes for target in link.feeds}
+    for name in plan.nodes if unjoinable else readers.union(shape.serves[START]):
+        node = plan.nodes[name]
         chunks = name == END or node.takes_chunks(name in plan.wanted[True])
         if isinstance(node.body, Plan) and not node.pre:
             chunks = chunks and not node.body.joins_input

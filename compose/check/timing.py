@@ -205,12 +205,15 @@ class Timing:
 def _has_timing(plan: Plan) -> bool:
     """Whether anything runs side by side, or reads what may not be there."""
     if plan.mode == "dag":
-        return not plan.looping and any(len(node.inputs) > 1 for node in plan.nodes.values())
-    return any(len(link.triggers) > 1 for link in plan.links) or any(
-        sum(bool(link.targets) for link in node.links) > 1
-        or (node.input and set(node.input.nodes) - {START})
-        for node in plan.nodes.values()
-    )
+        return not plan.looping and any(
+            len(n.feeds) > 1 and len(n.inputs) > 1 for n in plan.nodes.values()
+        )
+    for node in plan.nodes.values():
+        if len(node.links) > 1 and sum(bool(link.targets) for link in node.links) > 1:
+            return True
+        if node.input and node.input.nodes not in ((), (START,)):
+            return True
+    return any(len(link.triggers) > 1 for link in plan.links)
 
 
 def _links(job: Job) -> set[Link | None]:

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from types import NoneType
 
 from ..errors import listing
 from ..plan.model import Link, Node, Plan
 from ..plan.sources import END, START
-from ..types import NEVER, NONE
+from ..types import NEVER, Type, class_of
 from .hints import code
 from .report import Report
 
@@ -23,18 +24,20 @@ class Shape:
         self.incoming: dict[str, list[Link]] = {name: [] for name in plan.nodes}
         self.leads: dict[str, list[str]] = {name: [] for name in plan.nodes}  # by a link
         for link in plan.links:
-            link.triggers = tuple(name for name in link.source.nodes if name != START)
-            link.origin = (*link.triggers, START)[0]
+            names = link.source.nodes
+            link.triggers = tuple(n for n in names if n != START) if START in names else names
+            link.origin = link.triggers[0] if link.triggers else START
             for name in link.triggers or (START,):
                 plan.nodes[name].links.append(link)
                 self.leads[name] += link.targets
             for target in link.targets:
                 self.incoming[target].append(link)
+        self.serves = {name: targets.copy() for name, targets in self.leads.items()}  # in any way
         for node in plan.nodes.values():
-            for number, link in enumerate(link for link in node.links if link.kind != "edge"):
-                link.mark = f"route{number}"
-        self.serves = {name: list(targets) for name, targets in self.leads.items()}  # in any way
-        for node in plan.nodes.values():
+            routes = 0
+            for link in node.links:
+                if link.kind != "edge":
+                    link.mark, routes = f"route{routes}", routes + 1
             for name in _reads(node):
                 self.serves[name].append(node.name)
                 plan.nodes[name].is_read = True
@@ -89,11 +92,12 @@ def _count_prerequisites(plan: Plan, incoming: Mapping[str, list[Link]]) -> None
     plan.waiting = [0] * len(followers)
     for waiter in followers:
         needs: dict[Node | Link, None] = {}
-        if isinstance(waiter, Node):
-            needs = {plan.nodes[name]: None for name in _reads(waiter)}
+        for name in _reads(waiter) if isinstance(waiter, Node) else ():
+            needs[plan.nodes[name]] = None
         for link in incoming[waiter.name] if isinstance(waiter, Node) else [waiter]:
             if link.kind == "edge" or link is waiter:
-                needs |= {plan.nodes[name]: None for name in link.triggers or (START,)}
+                for name in link.triggers or (START,):
+                    needs[plan.nodes[name]] = None
             else:
                 needs[link] = None
         plan.waiting[waiter.index] = len(needs)
@@ -233,7 +237,7 @@ def _check_reach(shape: Shape, report: Report) -> set[str]:
     _reach(shape.leads, [START, *plan.excused], seen)
     unreached = plan.nodes.keys() - seen - {END}
     for name in shape.order:
-        if name != END and _reach(shape.leads, [name], seen):
+        if name not in seen and name != END and _reach(shape.leads, [name], seen):
             message = f"nothing leads from START to {name!r}"
             way = "input=" if plan.kind == "Workflow" else f"add_edge(START, {code(name)})"
             hint = f"give it a source, as with {way}, or remove it"
@@ -241,14 +245,18 @@ def _check_reach(shape: Shape, report: Report) -> set[str]:
     return unreached
 
 
+def _gives_nothing(output: Type) -> bool:
+    return output is NEVER or class_of(output) is NoneType
+
+
 def _check_dead_ends(shape: Shape, report: Report, excused: set[str]) -> None:
     """Report only the last node of each part that leads nowhere."""
     plan, back, seen = shape.plan, _reversed(shape.serves), set[str]()
-    sinks = [name for name, node in plan.nodes.items() if node.output in (NONE, NEVER)]
+    sinks = [name for name, node in plan.nodes.items() if _gives_nothing(node.output)]
     _reach(back, [END, *sinks, *plan.excused, *excused], seen)
     explained = bool(plan.excused or excused)
     for name in reversed(shape.order):
-        if name != START and _reach(back, [name], seen):
+        if name not in seen and name != START and _reach(back, [name], seen):
             explained = True
             node = plan.nodes[name]
             way = (

@@ -4,7 +4,7 @@ from collections import Counter
 
 from ..errors import Diagnostic
 from ..plan.guards import no_text
-from ..plan.model import Each, Feed, Intake, Link, Node
+from ..plan.model import Each, Feed, Function, Intake, Link, Node
 from ..plan.sources import END, START, Adapted, Ref, Source, show_name
 from ..types import (
     ANY,
@@ -117,6 +117,8 @@ class Wiring:
     def _wire(self, node: Node, report: Report) -> Type:
         """Connect all that leads into a node, and return the type that it then gives."""
         name, links = node.name, self.shape.incoming[node.name]
+        if len(links) == 1 and self._wire_evident(node, links[0]):
+            return node.body.output
         taker = f"the pre handler of {name!r}" if node.pre else show_name(name)
         bindings: Bindings = {}
         takes = node.input is None
@@ -154,6 +156,25 @@ class Wiring:
                     feed.rewrite(Adapted(feed.source, no_text(str(feed.written), repr(name))))
                 report.add_all(name, (feed.link or node).location, faults)
         return through_stages(self.plan, node, bindings, report)
+
+    def _wire_evident(self, node: Node, link: Link) -> bool:
+        """Connect the commonest node: one plain edge, and the very type that it takes."""
+        body, source, read = node.body, link.source, node.input or link.source
+        if link.kind != "edge" or type(source) is not Ref or not isinstance(read, Ref):
+            return False
+        if self.routes or self.anywhere or self.plan.copy:
+            return False
+        if type(body) is not Function or node.pre or node.post or node.fallback:
+            return False
+        given, wanted = self.plan.nodes[read.name].output, body.intake.type
+        if body.intake.how != "whole" or not (given is wanted or given == wanted):
+            return False
+        if has_variables(wanted) or has_variables(body.output):
+            return False
+        feed = Feed(source, source, self.plan.nodes[source.name].output, link, not node.input)
+        node.feeds, link.feeds[node.name] = [feed], feed
+        node.reading = Feed(read, read, given) if node.input else None
+        return True
 
     def _defer(self, node: Node, feed: Feed, connector: Connector, report: Report) -> None:
         assert feed.link and node.merged

@@ -1,13 +1,13 @@
 """Recording and replaying the turns of one run."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from ..checkpoint.codec import Codec
 from ..errors import RunError, show_path
 from ..plan.model import Arguments, Function, Node, Plan, declared_types
-from ..plan.scheduler import Job, Question, Ready
+from ..plan.scheduler import Job, Question
 from ..plan.sources import END
 from ..runtime.context import State, Turn, digest
 from ..runtime.group import Halted, Unanswered
@@ -117,7 +117,7 @@ class Journal:
                 turn, "node", take, out, reads=reads, chunk=node.output, flush=False
             )
             if job.replayed and node.accept and not out:
-                node.accept(output)
+                node.accept(node, output)
             if turn.parent and not turn.parent.parent:
                 self.unfinished[node.name] -= 1
             return output
@@ -182,7 +182,7 @@ class Journal:
     def state_of(self, turn: Turn, plan: Plan, state: State | None) -> State | None:
         return state and KeptState(self.thread, turn, plan, state.value)
 
-    async def stepped(self, parent: Turn, ready: Ready) -> None:
+    async def stepped(self, parent: Turn, ready: Sequence[object]) -> None:
         """Make all that has finished durable, before what is `ready` starts."""
         names = [work.node.name for work in ready if isinstance(work, Job)]
         if not parent.parent and set(names) - {END}:

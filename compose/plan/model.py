@@ -191,7 +191,8 @@ class Node:
     reading: Feed | None = None  # its `input`
     sent: Feed | None = None  # its `input`, when a `Send` stands in for the state
     merged: Feed | None = None  # takes mappings that arrived together
-    accept: Callable[[Any], None] | None = None  # refuses an output that is no change to the state
+    accept: Callable[[Node, Any], None] | None = None  # refuses what is no change to the state
+    may_steer: bool = False  # with a `Command`
     from_fallback: Feed | None = None
     held: bool = False  # its output is delivered whole, even if it comes as chunks
     into_body: Feed | None = None  # from `pre`
@@ -201,6 +202,7 @@ class Node:
     is_read: bool = False  # by an `input`
     label: str = ""  # its name, as a message gives it
     plain: Call | None = None  # its one call, if that is a coroutine and it has no options
+    blocking: Call | None = None  # the same, for a plain `def`
 
     @property
     def intake(self) -> Intake:

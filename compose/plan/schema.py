@@ -119,6 +119,13 @@ class Schema:
         hint = "to store it in a field, add the node with into="
         raise RunError("TYPE_MISMATCH", f"{problem} of changes; {hint}")
 
+    def accept(self, node: Node, output: Any) -> None:
+        """Refuse a node's bad changes in its own turn, before anything has seen them."""
+        self.check(self.changes_in(output, node), node.label, node.writes)
+        if type(output) is Command and output.goto is not None and not node.may_steer:
+            problem = f"{node.label} returned a goto, but its annotation has no Command"
+            raise RunError("UNKNOWN_ROUTE", f"{problem}; write -> Command[Literal[...]]")
+
     def check(self, changes: Iterable[Change], who: str, writes: Collection[str] | None) -> None:
         for key, value in changes:
             field = self.fields.get(key)

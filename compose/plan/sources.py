@@ -18,7 +18,7 @@ Adapter = Callable[[Any], Any]
 
 
 def show_name(name: str) -> str:
-    return {START: "START", END: "END"}.get(name) or repr(name)
+    return "START" if name == START else "END" if name == END else repr(name)
 
 
 class Source:

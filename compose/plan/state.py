@@ -97,6 +97,15 @@ class StateScheduler(Pregel):
             self.apply(writers)
 
     def fire(self, link: Link, outputs: dict[str, Any]) -> None:
+        if link.kind == "edge":
+            target = link.targets[0]
+            if link in self.early:
+                return
+            if target not in self.inbox:
+                self.inbox[target] = [(link.feeds[target], outputs)]
+            elif not _repeats(self.inbox[target], link):
+                self.inbox[target].append((link.feeds[target], outputs))
+            return
         if link.kind == "branch":
             # A router sees only the state, so many turns of its node in one step ask it once.
             if self.questions and any(asked.link is link for asked in self.questions):
@@ -109,10 +118,6 @@ class StateScheduler(Pregel):
             if type(name := command.goto) is str and name in link.feeds:  # nothing to ask
                 self.inbox.setdefault(name, []).append((link.feeds[name], outputs))
                 return
-        elif link in self.early or (
-            (earlier := self.inbox.get(link.targets[0])) and _repeats(earlier[-1][0], link)
-        ):
-            return
         Pregel.fire(self, link, outputs)
 
     def follow(self, question: Question) -> None:
@@ -159,6 +164,6 @@ class StateScheduler(Pregel):
         )
 
 
-def _repeats(feed: Feed, link: Link) -> bool:
+def _repeats(earlier: list[Arrival], link: Link) -> bool:
     """For the many `Send`s of one node, an edge that only says when need say so once."""
-    return feed.link is link and not feed.carries
+    return bool(earlier) and earlier[-1][0].link is link and not earlier[-1][0].carries

@@ -28,7 +28,7 @@ from .ending import Ending
 from .group import Group, Halted, Unanswered, is_only
 from .inputs import give, has_chunks, origin_of, pipes_of, value_for
 from .pipe import Pipe, Producer, Stream
-from .plain import blocking_call, run_blocking
+from .plain import run_blocking
 from .routing import answer, answer_now
 
 TURNS_PER_YIELD = 128  # about a millisecond of nodes that never await
@@ -156,7 +156,7 @@ class Driver(Group):
                     value = job.reading.get(job.outputs) if job.reading else value_for(job)
                     output = await isolated(turn, begin(turn, call, value))
                     if job.node.accept:
-                        job.node.accept(output)
+                        job.node.accept(job.node, output)
                 except Exception as error:
                     turn.blame(error)
                     raise
@@ -165,7 +165,7 @@ class Driver(Group):
                 ready = scheduler.finished(job, output)
             elif type(job) is Question and job.link.plain:
                 ready = scheduler.answered(job, answer_now(parent, self.state, job))
-            elif type(job) is Job and self.busy == 1 and blocking_call(job):
+            elif type(job) is Job and job.node.blocking and self.busy == 1:
                 ready = await run_blocking(parent, self.state, scheduler, job)
             else:
                 ready = await self.perform(job)
@@ -283,7 +283,7 @@ class Driver(Group):
         try:
             output = await gather.stream.whole()
             if job.node.accept:
-                job.node.accept(output)
+                job.node.accept(job.node, output)
         except Exception as error:
             self.turn_of(job).blame(error)
             raise

@@ -1,6 +1,7 @@
 """Tasks that fail as one, with the first real exception and never an `ExceptionGroup`."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import islice
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -107,15 +108,22 @@ async def in_own_task(work: Callable[[], Awaitable[T]]) -> T:
 
 
 async def map_limited(fn: Callable[[int], Awaitable[T]], count: int, limit: int) -> Sequence[T]:
-    """`fn(0)` to `fn(count - 1)` in order, on at most `limit` tasks."""
+    """`fn(0)` to `fn(count - 1)` in order, on at most `limit` tasks.
+
+    Each task starts two more, so calls that wait soon overlap, and those that do not share a few.
+    """
     results: list[Any] = [None] * count
     halted: list[BaseException] = []
-    indexes = iter(range(count))
+    indexes, spares = iter(range(count)), iter(range(min(limit, count) - 1))
 
     async def work() -> None:
+        more = 2
         for index in indexes:
             if group.error is not None:
                 return
+            for _ in islice(spares, more):
+                group.start(work)
+            more = 0
             try:
                 results[index] = await fn(index)
             except BaseException as error:
@@ -126,8 +134,7 @@ async def map_limited(fn: Callable[[int], Awaitable[T]], count: int, limit: int)
                 await anyio.lowlevel.checkpoint()
 
     async with Group() as group:
-        for _ in range(min(limit, count)):
-            group.start(work)
+        group.start(work)
     if halted:
         raise Halted
     return results

@@ -7,9 +7,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from ..plan.model import Call, Function
-from ..plan.scheduler import Job, Ready, Scheduler, Work
-from ..types import ANY
+from ..plan.model import Call
+from ..plan.scheduler import Job, Ready, Scheduler
 from .calls import begin
 from .context import CURRENT, State, Turn
 from .inputs import value_for
@@ -23,20 +22,6 @@ def call_now(turn: Turn, call: Call, value: Any) -> Any:
     return run(begin, turn, call, value)
 
 
-def blocking_call(work: Work) -> Call | None:
-    if type(work) is not Job:
-        return None
-    node = work.node
-    if not isinstance(node.body, Function) or node.pre or node.post or node.inline:
-        return None
-    if node.retry or node.timeout or node.fallback or node.hooks or node.check_values:
-        return None
-    if node.gives_chunks(True, True) or node.takes_chunks(True) or node.name == "__end__":
-        return None
-    call = node.body.calls[False][False]
-    return call if call.style == "plain" and call.output is not ANY else None
-
-
 async def run_blocking(parent: Turn, state: State | None, scheduler: Scheduler, job: Job) -> Ready:
     """Run a graph's only job, a plain `def`, and those that follow it alone, in one thread.
 
@@ -47,16 +32,18 @@ async def run_blocking(parent: Turn, state: State | None, scheduler: Scheduler, 
 
 
 def _go_on(parent: Turn, state: State | None, scheduler: Scheduler, job: Job) -> Ready:
-    worker, ready = WORKER.get(), (job,)
+    worker = WORKER.get()
+    ready: Ready = (job,)
     assert worker
-    while len(ready) == 1 and (call := blocking_call(job := ready[0])):
+    while len(ready) == 1 and type(work := ready[0]) is Job and (call := work.node.blocking):
+        job = work
         turn = worker.turn = Turn(parent.run, parent, job.node.name, job.visit, state)
         if worker.abandoned:  # only now, so that the turn is either told or never starts
             break
         try:
             output = call_now(turn, call, value_for(job))
             if job.node.accept:
-                job.node.accept(output)
+                job.node.accept(job.node, output)
         except Exception as error:
             turn.blame(error)
             raise

@@ -47,7 +47,7 @@ async def take_turn(turn: Turn, node: Node, want: bool, out: Pipe | None, value:
     finally:
         turn.over = True
     if node.accept and not out:
-        node.accept(result)
+        node.accept(node, result)
     return result
 
 

@@ -58,7 +58,7 @@ _SENT = {(abc.Generator, 1), (abc.AsyncGenerator, 1), (abc.Coroutine, 1)}
 
 def fits(source: Type, target: Type, bindings: Bindings | None = None) -> bool:
     """Whether `source` is assignable to `target`. If so, its variables bind into `bindings`."""
-    if source == target and not has_variables(target):
+    if (source is target or source == target) and not has_variables(target):
         return True
     comparison = _Comparison(dict(bindings or {}))
     if not (comparison.fits(substitute(source, {}), target) and comparison.settle()):
@@ -70,7 +70,7 @@ def fits(source: Type, target: Type, bindings: Bindings | None = None) -> bool:
 
 def is_vague(source: Type, target: Type) -> bool:
     """Whether `source` fits only thanks to an `Any` in it, so that values need checking."""
-    if source == target and not has_variables(target):
+    if (source is target or source == target) and not has_variables(target):
         return False
     comparison = _Comparison({})
     comparison.fits(substitute(source, {}), target)

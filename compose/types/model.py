@@ -107,7 +107,7 @@ class Function(Type):
     returns: Type
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # not frozen, which would triple the cost of making one
 class Field:
     """A field of a record. `metadata` holds the extras of its `Annotated`."""
 
@@ -188,6 +188,8 @@ def unfold(t: Type) -> Type:
 
 def members(t: Type) -> tuple[Type, ...]:
     """The members of a union; any other type is its own only member."""
+    if type(t) is Instance:
+        return (t,)
     t = unfold(t)
     if isinstance(t, Union):
         return tuple(dict.fromkeys(m for option in t.options for m in members(option)))
@@ -203,6 +205,8 @@ def underlying(t: Type) -> Type:
 
 def class_of(t: Type) -> type | None:
     """The class behind `t`, if it has just one."""
+    if type(t) is Instance:
+        return t.cls
     match unfold(t):
         case Instance(cls) | Constant(_, cls):
             return cls
@@ -282,7 +286,7 @@ def rewrite(t: Type, change: abc.Callable[[Variable], Type]) -> Type:
 
 def substitute(t: Type, bindings: Mapping[Type, Type]) -> Type:
     """`t` with its variables replaced; an unbound one becomes its bound, or else `Any`."""
-    return rewrite(t, lambda v: bindings.get(v) or v.bound or ANY)
+    return rewrite(t, lambda v: bindings.get(v) or v.bound or ANY) if has_variables(t) else t
 
 
 def specialize(t: Type, bindings: Mapping[Type, Type]) -> Type:

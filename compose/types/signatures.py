@@ -2,7 +2,6 @@
 
 import inspect
 from collections import abc
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
@@ -44,10 +43,10 @@ class Signature(NamedTuple):
     returns_text: str | None = None
 
     @property
-    def unresolved(self) -> tuple[str, ...]:
+    def unresolved(self) -> list[str]:
         """The annotations that could not be resolved, each with its place."""
-        texts = tuple(f"parameter {p.name!r}: {p.text}" for p in self.params if p.text)
-        return (*texts, f"return type: {self.returns_text}") if self.returns_text else texts
+        texts = [f"parameter {p.name!r}: {p.text}" for p in self.params if p.text]
+        return [*texts, f"return type: {self.returns_text}"] if self.returns_text else texts
 
     def as_type(self) -> Function:
         if self.style == "coroutine":
@@ -105,24 +104,28 @@ def _function(fn: FunctionType, scope: Scope | None, owner: type | None) -> Sign
     for parameter in getattr(fn, "__type_params__", ()):
         own[parameter.__name__] = parameter
     reader = Reader(fn.__globals__, scope, own, "<locals>" in fn.__qualname__)
-    return _annotate(list(_slots(fn)), annotations_of(fn), _style(fn), reader)
+    return _annotate(_slots(fn), annotations_of(fn), _style(fn), reader)
 
 
-def _slots(fn: FunctionType) -> Iterator[Slot]:
+def _slots(fn: FunctionType) -> list[Slot]:
     """A function's parameters, from its code: `inspect.signature` costs several times more."""
+    slots: list[Slot] = []
     code = fn.__code__
     names, count = code.co_varnames, code.co_argcount
     required = count - len(fn.__defaults__ or ())
     for i in range(count):
-        yield names[i], "positional" if i < code.co_posonlyargcount else "either", i < required
+        slots.append(
+            (names[i], "positional" if i < code.co_posonlyargcount else "either", i < required)
+        )
     starred = count + code.co_kwonlyargcount
     has_args = bool(code.co_flags & inspect.CO_VARARGS)
     if has_args:
-        yield names[starred], "args", False
+        slots.append((names[starred], "args", False))
     for name in names[count:starred]:
-        yield name, "keyword", name not in (fn.__kwdefaults__ or ())
+        slots.append((name, "keyword", name not in (fn.__kwdefaults__ or ())))
     if code.co_flags & inspect.CO_VARKEYWORDS:
-        yield names[starred + has_args], "kwargs", False
+        slots.append((names[starred + has_args], "kwargs", False))
+    return slots
 
 
 def _style(fn: Any) -> Style:
@@ -136,30 +139,27 @@ def _style(fn: Any) -> Style:
 
 
 def _annotate(slots: list[Slot], hints: Scope, style: Style, reader: Reader) -> Signature:
-    found = _annotate_once(slots, hints, style, reader)
-    if reader.met_bare_model and reader.variables:  # a later `T` explains an earlier `Page[T]`
-        return _annotate_once(slots, hints, style, reader)
-    return found
-
-
-def _annotate_once(slots: list[Slot], hints: Scope, style: Style, reader: Reader) -> Signature:
-    params = []
+    """Where some of an annotation could not be resolved, its text is kept."""
+    params, is_second_try = [], reader.met_bare_model
     for name, kind, required in slots:
-        found, text = _resolve(hints.get(name, Any), reader)
-        params.append(Param(name, found, required, kind, text))
-    returns, text = _resolve(hints.get("return", Any), reader)
+        before, hint = reader.failures, hints.get(name, Any)
+        found = reader.read(hint)
+        params.append(
+            Param(name, found, required, kind, _text(hint) if reader.failures > before else None)
+        )
+    before, hint = reader.failures, hints.get("return", Any)
+    returns = reader.read(hint)
+    if reader.met_bare_model and reader.variables and not is_second_try:
+        return _annotate(slots, hints, style, reader)  # a later `T` explains an earlier `Page[T]`
     if style == "plain" and isinstance(returns, Instance) and returns.cls in _AWAITABLE:
         returns, style = own_arguments(returns)[-1], "coroutine"
-    return Signature(tuple(params), returns, style, text)
+    return Signature(
+        tuple(params), returns, style, _text(hint) if reader.failures > before else None
+    )
 
 
-def _resolve(hint: object, reader: Reader) -> tuple[Type, str | None]:
-    """The type that `hint` means, with its text if some of it could not be resolved."""
-    before = reader.failures
-    found = reader.read(hint)
-    if reader.failures == before:
-        return found, None
-    return found, hint.__forward_arg__ if isinstance(hint, ForwardRef) else str(hint)
+def _text(hint: object) -> str:
+    return hint.__forward_arg__ if isinstance(hint, ForwardRef) else str(hint)
 
 
 def _bind(params: tuple[Param, ...], count: int, named: abc.Container[str]) -> tuple[Param, ...]:
@@ -198,7 +198,7 @@ def _method(receiver: Any, fn: Any, scope: Scope | None) -> Signature:
 def _wrapper(fn: Any, inner: Signature) -> Signature:
     style = _style(fn)
     params = inner.params
-    slots = list(_slots(fn)) if isinstance(fn, FunctionType) else None
+    slots = _slots(fn) if isinstance(fn, FunctionType) else None
     if slots is not None and not any(kind in ("args", "kwargs") for _, kind, _ in slots):
         # The wrapper spells out what it takes, and may supply the rest itself.
         known = {p.name: p for p in params}
