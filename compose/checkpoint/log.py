@@ -1,7 +1,7 @@
 """A thread's records, to and from the entries of a store.
 
 An entry is `{"v": 1, "n": index, "from": index, "records": [...]}`, and depends on no entry before
-the one that "from" names. `"new": true` marks the first entry of a run. A record holds its "value",
+the one that "from" names. A record holds its "value",
 or else `"diff": [back, patch]` against the value of the record that many places before it.
 
 In a value or a patch, texts of `_LONG` characters or more are numbered from 0 as they appear.
@@ -9,12 +9,14 @@ In a value or a patch, texts of `_LONG` characters or more are numbered from 0 a
 """
 
 import json
+from collections.abc import Callable
 from typing import Any, Protocol, Self
 
 from ..errors import RunError
 from .delta import Json, apply, diff, weight
 
 Record = dict[str, Any]
+Hear = Callable[[Record], None]
 
 VERSION = 1
 _LONG = 48
@@ -30,14 +32,15 @@ class _Source(Protocol):
 
 
 class Log:
-    """The `records` of one thread. A record's keys "value" and "diff" are the log's concern."""
+    """Writes and reads one thread's records. Their keys "value" and "diff" are its concern.
+
+    It keeps few of them, as each may hold a whole copy of a growing list.
+    """
 
     def __init__(self, thread_id: str) -> None:
         self.thread_id = thread_id
-        self.records: list[Record] = []
         self._pending: list[Record] = []
         self._index = 0  # of the next entry
-        self._starts_run = False
         self._restart()
 
     def _restart(self) -> None:
@@ -50,8 +53,8 @@ class Log:
         self._latest: dict[tuple[object, ...], tuple[int, Json]] = {}
 
     @classmethod
-    def load(cls, store: _Source, thread_id: str, *, whole: bool = False) -> Self:
-        """Read a thread. Unless `whole`, `records` begins with the latest run."""
+    def load(cls, store: _Source, thread_id: str, hear: Hear, *, whole: bool = False) -> Self:
+        """Tell `hear` a thread's records: all of them, or at least those of the latest run."""
         log = cls(thread_id)
         if not whole:
             if not (last := store.read(thread_id, -1)):
@@ -61,7 +64,7 @@ class Log:
         if not whole and not entries:
             raise log._corrupt("its last entry", "follows entries that are missing")
         for text in entries:
-            log._replay(text, whole)
+            log._replay(text, hear)
         return log
 
     def add(self, record: Record) -> None:
@@ -88,10 +91,8 @@ class Log:
         if not self._pending:
             return None
         head = {"v": VERSION, "n": self._index, "from": self._from}
-        text = _dump(
-            head | ({"new": True} if self._starts_run else {}) | {"records": self._pending}
-        )
-        self._pending, self._starts_run = [], False
+        text = _dump(head | {"records": self._pending})
+        self._pending = []
         self._index += 1
         self._bytes += len(text)
         return text
@@ -100,7 +101,6 @@ class Log:
         """Note that a run begins, which needs no earlier record."""
         if self._pending:
             return
-        self._starts_run = True
         _, state = self._latest.get(("state",), (0, None))
         limit = self._bytes / _RESTART_RATIO
         if self._bytes > _RESTART_BYTES and weight(state, limit) < limit:
@@ -111,7 +111,6 @@ class Log:
             latest = (self._count, record["value"])
             for key in _keys(record):
                 self._latest[key] = latest
-        self.records.append(record)
         self._count += 1
 
     def _parse(self, text: str, which: str) -> dict[str, Any]:
@@ -128,14 +127,12 @@ class Log:
                     return dict(entry)
         raise self._corrupt(which, "is not an entry of an edgewise checkpoint")
 
-    def _replay(self, text: str, whole: bool) -> None:
+    def _replay(self, text: str, hear: Hear) -> None:
         entry = self._parse(text, which := f"entry {self._index}")
         if entry["n"] != self._index or entry["from"] not in (self._from, self._index):
             raise self._corrupt(which, f"is numbered {entry['n']}: entries were lost or repeated")
         if entry["from"] == self._index:
             self._restart()
-        if "new" in entry and not whole:
-            self.records.clear()  # each of them may hold a whole copy of a growing list
         try:
             for record in entry["records"]:
                 if "diff" in record:
@@ -146,6 +143,7 @@ class Log:
                 if type(record["kind"]) is not str:
                     raise ValueError("a record has no kind")
                 self._keep(record)
+                hear(record)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise self._corrupt(which, f"is damaged ({type(error).__name__}: {error})") from error
         self._index += 1

@@ -4,8 +4,7 @@
 and kinds, and must never lose one.
 """
 
-from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 from ..errors import RunError
 
@@ -18,13 +17,6 @@ class Story:
     def __init__(self) -> None:
         self.state: Record | None = None  # of the root, which outlives a run
         self._begin({})
-
-    @classmethod
-    def of(cls, records: Iterable[Record]) -> Self:
-        story = cls()
-        for record in records:
-            story.add(record)
-        return story
 
     def _begin(self, run: Record) -> None:
         self.run = run

@@ -67,7 +67,6 @@ class Recent:
         return kept[1:] if kept and store.read(thread_id, -1) == [kept[0]] else None
 
     def keep(self, last_entry: str, log: Log, story: Story) -> None:
-        log.records.clear()
         with self._lock:
             self._kept[log.thread_id] = last_entry, log, story
             if len(self._kept) > self.LIMIT:
@@ -117,8 +116,7 @@ class Thread:
             if kept := self._recent and self._recent.take(self.store, self.id):
                 self.log, self.story = kept
             elif self._load:
-                self.log = Log.load(self.store, self.id)
-                self.story = Story.of(self.log.records)
+                self.log = Log.load(self.store, self.id, self.story.add)
 
     async def __aexit__(self, *exception: object) -> None:
         _OPEN.discard(self)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ..checkpoint.log import Log
+from ..checkpoint.log import Hear, Log
 from ..errors import RunError
 from .snapshot import Snapshot, Status
 from .state import update_records
@@ -29,13 +29,14 @@ class Threads:
 
     async def get(self, thread_id: str) -> Snapshot:
         """The thread as it is now."""
-        records, fate = await self._read(thread_id, whole=False)
-        story = must_exist(Story.of(records), thread_id)
+        story = Story()
+        fate = await self._read(thread_id, story.add, whole=False)
+        must_exist(story, thread_id)
         return Snapshot(self._storage, thread_id, story, story.status or fate)
 
     async def history(self, thread_id: str) -> builtins.list[Snapshot]:
         """The thread before each step of the root graph and at each stop, oldest first."""
-        records, _ = await self._read(thread_id, whole=True)
+        records = await self._records(thread_id)
         story, found = Story(), []
         for position, record in enumerate(records, 1):
             story.add(record)
@@ -73,7 +74,7 @@ class Threads:
             raise RunError(
                 "BAD_OPTION", f"at must be an item of threads.history({thread_id!r:.80})"
             )
-        records, _ = await self._read(thread_id, whole=True)
+        records = await self._records(thread_id)
         async with Thread(self._store, os.urandom(12).hex() if to is None else to) as copy:
             if copy.story.run:
                 raise RunError("BAD_OPTION", f"thread {to!r:.80} exists; fork to another id")
@@ -97,13 +98,18 @@ class Threads:
         async with Thread(self._store, thread_id, load=False) as thread:
             await thread.delete()
 
-    async def _read(self, thread_id: str, *, whole: bool) -> tuple[builtins.list[Record], Status]:
-        """The records, and the status of a run that has not ended."""
+    async def _records(self, thread_id: str) -> builtins.list[Record]:
+        records: builtins.list[Record] = []
+        await self._read(thread_id, records.append, whole=True)
+        return records
 
-        def read() -> tuple[builtins.list[Record], Status]:
+    async def _read(self, thread_id: str, hear: Hear, *, whole: bool) -> Status:
+        """Gives the status of a run that has not ended."""
+
+        def read() -> Status:
             # Asked on both sides, as a run may begin or end during the read.
             owned = self._store.is_claimed(check_thread_id(thread_id))
-            records = Log.load(self._store, thread_id, whole=whole).records
-            return records, "running" if owned or self._store.is_claimed(thread_id) else "failed"
+            Log.load(self._store, thread_id, hear, whole=whole)
+            return "running" if owned or self._store.is_claimed(thread_id) else "failed"
 
         return await off_loop(read)
