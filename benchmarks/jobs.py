@@ -105,6 +105,7 @@ def durable(library: ModuleType, steps: int, *, stored: bool = False) -> Trials:
     async def trial(run):
         # Not the system's temporary folder, which may be in memory, where a sync is free.
         with TemporaryDirectory(dir=Path(__file__).parent) as folder:
+            os.sync()  # or this entrant's first sync would pay for what the last one left
             notes, seconds = await timed(run, Path(folder, "runs.db"))
             check(notes, texts)
             size = sum(file.stat().st_size for file in Path(folder).iterdir())
@@ -155,7 +156,7 @@ JOBS = {
     "stream": Job("5,000 chunks through five stages", partial(streaming, numbers),
                   5_000, "µs a chunk", MICRO / 5_000, 8, 12),
     "durable": Job("Durable step of 1 KB on SQLite", durable,
-                   200, "ms a step", MILLI / 200, 1.5, 2.5, rounds=8),
+                   200, "ms a step", MILLI / 200, 1.5, 2.5, rounds=30),
     "bytes": Job("Bytes stored by 200 such steps", partial(durable, stored=True),
                  200, "KiB", KIB, 1.25, 1.8, rounds=1),
     "build": Job("Build and compile 1,000 nodes", building,

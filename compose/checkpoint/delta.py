@@ -31,8 +31,13 @@ def diff(old: Json, new: Json, depth: int = 0) -> Json:
         return [new]
     if type(new) is dict and depth < _DEPTH:
         patch = _diff_dict(old, new, depth + 1)
+        changes = patch.get("set", {}).values()
+        if len(changes) == len(new) and set(map(type, changes)) == {list}:  # nothing is kept
+            return [new]
     elif type(new) is list and depth < _DEPTH:
         parts = _diff_list(old, new, depth + 1)
+        if len(parts) == 1 and parts[0][0] == "add":
+            return [new]
         patch = {} if parts == [["copy", 0, len(old)]] or not (old or new) else {"parts": parts}
     elif _same(old, new):
         return {}

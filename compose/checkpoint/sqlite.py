@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _VERSION = 1
 _APPLICATION = int.from_bytes(b"edgw")
 _PAGE = 1024  # larger pages are left up to half empty by entries of a kilobyte or two
+_LOG_PAGES = 200  # a short log is soon reused, and a file that does not grow is quicker to sync
 _PATIENCE = 30  # seconds to wait for another process's commit
 _FOREIGN = "it is not an edgewise checkpoint database"
 _SCHEMA = (
@@ -150,6 +151,7 @@ class SqliteCheckpointer(DiskStore):
         db = self._db
         db.execute(f"PRAGMA page_size = {_PAGE}")
         db.execute("PRAGMA synchronous = FULL")
+        db.execute(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         if self._is_new(db):
             with db:
                 db.execute("BEGIN IMMEDIATE")

@@ -52,9 +52,9 @@ class Journal:
         where = f"{_NAMES.get(kind, f'the {kind} of')} {show_path(path) or 'the graph'}"
         at = turn.key if kind == "task" else turn.address
         record: Record = {"kind": kind, "at": at, "path": list(path)}
-        record |= {"value": _codec(turn).encode(value, where)} | (
-            {"chunks": True} if chunks else {}
-        )
+        record["value"] = _codec(turn).encode(value, where)
+        if chunks:
+            record["chunks"] = True
         state = turn.state
         whole = kind in ("pre", "post") or (kind == "node" and state and not state.is_busy)
         changed = state.changed() if whole and isinstance(state, KeptState) else None

@@ -3,13 +3,14 @@
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
 from typing import Self, TypeVar
 
 import anyio
-from anyio.lowlevel import checkpoint, checkpoint_if_cancelled
+from anyio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled
 
 from ..checkpoint.log import Log
 from ..checkpoint.store import Checkpointer
@@ -40,13 +41,14 @@ async def off_loop(fn: Callable[[], T]) -> T:
     if len(_OPEN) == 1:
         # With no other stored run to serve, waiting here for a quick write is much cheaper than
         # putting the loop to sleep and waking it.
-        wait([future], _BRIEF_SECONDS)
-    with anyio.CancelScope(shield=True):
-        if future.done():
-            await checkpoint()
-        else:
-            loop, done = Loop(), anyio.Event()
-            future.add_done_callback(lambda _: loop.call_soon(done.set))
+        with suppress(TimeoutError):
+            future.exception(_BRIEF_SECONDS)
+    if future.done():
+        await cancel_shielded_checkpoint()
+    else:
+        loop, done = Loop(), anyio.Event()
+        future.add_done_callback(lambda _: loop.call_soon(done.set))
+        with anyio.CancelScope(shield=True):
             await done.wait()
     return future.result()
 
