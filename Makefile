@@ -16,7 +16,7 @@ help:
 	@echo "make test     run the tests (ARGS='-k mermaid' goes to pytest)"
 	@echo "make lint     run ruff, mypy and import-linter"
 	@echo "make bench    measure against other libraries (ARGS=chain picks a workload)"
-	@echo "make servers  install the Mermaid parser, the model server and the models that some tests need"
+	@echo "make servers  install the Mermaid parser, models, llama.cpp, PostgreSQL and Temporal, for the tests"
 
 demo: $(UV)
 	$(RUN) --no-dev python examples/rag.py docs "How do I send each member of a union to its own node?"
@@ -40,7 +40,7 @@ $(UV):
 
 # Each install makes its target last, so one that was interrupted starts over.
 servers: .servers/mermaid/installed .servers/llama/installed .servers/smollm2.gguf \
-	.servers/minilm/installed
+	.servers/minilm/installed .servers/postgres/installed .servers/temporal/installed
 
 need = command -v $(1) >/dev/null || { echo "make servers needs $(1) on PATH: $(2)" >&2; exit 1; }
 
@@ -50,11 +50,24 @@ need = command -v $(1) >/dev/null || { echo "make servers needs $(1) on PATH: $(
 	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund --loglevel=error
 	touch $@
 
-.servers/llama/installed:
-	@$(call need,micromamba,it fetches llama.cpp from conda-forge)
+conda = micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
+
+.servers/llama/installed: PACKAGES = 'llama.cpp=*=cpu*'
+.servers/temporal/installed: PACKAGES = temporalio-cli
+.servers/llama/installed .servers/temporal/installed:
+	@$(call need,micromamba,it fetches servers from conda-forge)
 	rm -rf $(@D) && mkdir -p .servers
-	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" \
-		--override-channels --channel conda-forge 'llama.cpp=*=cpu*'
+	$(conda) "$(CURDIR)/$(@D)" $(PACKAGES)
+	touch $@
+
+# For root, PostgreSQL runs as `nobody`, who may not be able to read this checkout.
+.servers/postgres/installed:
+	@$(call need,micromamba,it fetches servers from conda-forge)
+	rm -rf $(@D) && mkdir -p .servers
+	if [ "$$(id -u)" = 0 ]; then \
+		folder=$$(mktemp -d) && chmod 755 "$$folder" && umask 022 && \
+		$(conda) "$$folder/postgres" postgresql pgvector && ln -s "$$folder/postgres" $(@D); \
+	else $(conda) "$(CURDIR)/$(@D)" postgresql pgvector; fi
 	touch $@
 
 .servers/smollm2.gguf: tests/servers/convert_model.py | $(UV)

@@ -29,6 +29,8 @@ _EXTRAS = {
     "mcp": ["mcp"],
     "openai": ["numpy", "openai"],
     "otel": ["opentelemetry-api"],
+    "postgres": ["numpy", "psycopg", "psycopg-pool"],
+    "temporal": ["psycopg", "psycopg-pool", "temporalio"],
 }
 
 Name = Annotated[str, Argument(metavar="TARGET", help=_TARGET)]
@@ -43,7 +45,7 @@ OutDir = Annotated[Path | None, Option(file_okay=False, help="The folder for art
 Out = Annotated[Path | None, Option(dir_okay=False, help="Write to this file.")]
 
 cli = typer.Typer(
-    help="Validate, draw, run and resume graphs.\n\n"
+    help="Validate, draw, run, resume and serve graphs.\n\n"
     "Exit status: 0 success, 1 invalid graph or failed run, 2 wrong usage, 3 paused.",
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -270,6 +272,31 @@ def draw(
             text = to_mermaid(graph, **options)
             _put(f"```mermaid\n{text}```\n" if kind == ".md" else text, out)
     _check(target)
+
+
+@cli.command()
+def worker(
+    names: Annotated[list[str], Argument(metavar="TARGET...", help=_TARGET)],
+    queue: Annotated[str, Option(help="The Temporal task queue to serve.")] = "edgewise",
+    address: Annotated[
+        str | None, Option(help="Temporal's; by default $TEMPORAL_ADDRESS, or localhost:7233.")
+    ] = None,
+    limit: Annotated[int, Option(min=1, help="The most runs at a time.")] = 100,
+    parts: With = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    max_tokens: MaxTokens = None,
+) -> None:
+    """Serve graphs to remote callers, each under its name, until SIGTERM or Ctrl-C.
+
+    A graph without a checkpointer of its own uses the database at $EDGEWISE_POSTGRES.
+    """
+    from .serving import serve
+
+    targets = [Target(name, parts, model, base_url, max_tokens) for name in names]
+    for target in targets:
+        _check(target)
+    serve(targets, address, queue, limit)
 
 
 @cli.command()

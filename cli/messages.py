@@ -12,7 +12,10 @@ from ..compose.errors import show_location
 FAILED, WRONG_USAGE, PAUSED, INTERRUPTED = 1, 2, 3, 130
 
 _NOT_THE_USERS = (
-    *(str(Path(__file__).parents[1] / name) for name in ("cli/", "compose", "components", "spec")),
+    *(
+        str(Path(__file__).parents[1] / name)
+        for name in ("cli/", "compose", "components", "spec", "fleet")
+    ),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib")),
     "<",
 )

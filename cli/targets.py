@@ -15,7 +15,7 @@ from typing import Any
 
 from ..compose import CompileError, Diagnostic, GraphWarning, Runnable, runnable
 from ..compose.build.base import Compilable
-from ..compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
+from ..compose.checkpoint import MemoryCheckpointer, PostgresCheckpointer, SqliteCheckpointer
 from ..compose.errors import suggest
 from ..compose.plan.model import Function, Node, every_node
 from .messages import UsageError
@@ -100,15 +100,15 @@ class Target:
         return Path(".edgewise", f"{Path(module).name.removesuffix('.py')}.{name}.db")
 
     @contextmanager
-    def stored(self) -> Iterator[Runnable[Any, Any]]:
-        """The graph with its own checkpointer, or else with the one at `store_path`."""
+    def stored(self, dsn: str | None = None) -> Iterator[Runnable[Any, Any]]:
+        """The graph with its own checkpointer, or else with the one at `dsn` or `store_path`."""
         if self.has_own_store:
             assert isinstance(self.graph, Runnable)
             yield self.graph
             return
         from ..components import ToolCall  # an approval's payload, even if no node declares it
 
-        with SqliteCheckpointer(self.store_path) as store:
+        with PostgresCheckpointer(dsn) if dsn else SqliteCheckpointer(self.store_path) as store:
             yield runnable(self.graph, checkpointer=store, types=[ToolCall])
 
     def unstored(self) -> Runnable[Any, Any]:

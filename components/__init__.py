@@ -10,7 +10,7 @@ from .chat import ChatModel, ChatOptions
 from .dispatch import Tools
 from .documents import Document
 from .embedders import Embedder
-from .errors import LoadError, MissingExtraError, ModelError, SearchError, SkippedFileWarning
+from .errors import LoadError, ModelError, SearchError, SkippedFileWarning
 from .fusion import fuse_ranks
 from .history import add_messages, keep_last
 from .loading import load_documents
@@ -39,7 +39,6 @@ __all__ = [
     "LoadError",
     "LocalEmbedder",
     "Message",
-    "MissingExtraError",
     "ModelError",
     "OpenAIChat",
     "OpenAIEmbedder",

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from ..compose.errors import needs_extra
 from .documents import Document
-from .errors import LoadError, SkippedFileWarning, needs_extra
+from .errors import LoadError, SkippedFileWarning
 from .formats import READERS, read_pdf, read_text
 
 _Skip = Callable[[Path, str], None]

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import anyio.to_thread
 
 from ..compose import Runnable
+from ..compose.errors import needs_extra
 from .embedders import listed
-from .errors import ModelError, needs_extra
+from .errors import ModelError
 from .options import check_count
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from ..compose import Context, EdgewiseError
-from .errors import needs_extra
+from ..compose.errors import needs_extra
 from .tools import Tool, ToolError
 
 if TYPE_CHECKING:

@@ -15,8 +15,9 @@ from urllib.parse import urlsplit
 import anyio.lowlevel
 import anyio.to_thread
 
+from ..compose.errors import needs_extra
 from .chat import ChatOptions, Request
-from .errors import ModelError, needs_extra
+from .errors import ModelError
 from .messages import Message, ToolCall
 
 

@@ -8,9 +8,10 @@ from typing import Any, Self
 import anyio.to_thread
 
 from ..compose import Context, Runnable
+from ..compose.errors import needs_extra
 from .documents import Document
 from .embedders import Embedder
-from .errors import SearchError, needs_extra
+from .errors import SearchError
 from .filters import conditions
 from .fusion import fuse_ranks
 from .options import check_count, overlay

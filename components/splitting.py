@@ -5,8 +5,8 @@ from bisect import bisect
 from collections.abc import Iterator, Sequence
 
 from ..compose import Runnable
+from ..compose.errors import needs_extra
 from .documents import Document
-from .errors import needs_extra
 from .options import check_count
 
 # The library's time grows with the square of its input, so it sees this many passages at once.

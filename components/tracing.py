@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..compose import Event, NodeFailed, NodeFinished, NodeStarted, NodeStopped
-from .errors import needs_extra
+from ..compose.errors import needs_extra
 from .messages import Message
 
 if TYPE_CHECKING:

@@ -28,6 +28,7 @@ from .errors import (
     GraphWarning,
     Interrupt,
     Interrupted,
+    MissingExtraError,
     RunError,
 )
 from .events import Chunk, Emitted, Event, NodeFailed, NodeFinished, NodeStarted, NodeStopped
@@ -52,6 +53,7 @@ __all__ = [
     "GraphWarning",
     "Interrupt",
     "Interrupted",
+    "MissingExtraError",
     "Node",
     "NodeFailed",
     "NodeFinished",

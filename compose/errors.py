@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -88,6 +88,22 @@ class Interrupted(EdgewiseError):
 
 class GraphWarning(UserWarning):
     """A graph compiles, but probably does not do what its author meant."""
+
+
+class MissingExtraError(EdgewiseError, ImportError):
+    """Something needs an optional dependency that is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str, user: str) -> Iterator[None]:
+    """Turn a failed import in the block into the command that installs `extra`."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{user} needs the module {error.name!r}: "
+            f'run pip install ".[{extra}]" in your clone of edgewise'
+        ) from error
 
 
 def file_and_line(location: str) -> tuple[str, int]:

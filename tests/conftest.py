@@ -1,6 +1,7 @@
 import pytest
 
-from servers import llama, mermaid
+import local_cluster
+from servers import INSTALLED, llama, mermaid, require
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +16,24 @@ def parse_mermaid():
     """Mermaid's own parser, as a function from a diagram's text to a `mermaid.Flowchart`."""
     with mermaid.parser() as parse:
         yield parse
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require("PostgreSQL", (INSTALLED / "postgres/installed").exists())
+    with local_cluster.Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def dsn(postgres):
+    """Of an empty database, on a real server."""
+    return postgres.new_database()
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    """The address of Temporal's development server."""
+    require("Temporal", (INSTALLED / "temporal/installed").exists())
+    with local_cluster.temporal() as address:
+        yield address

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..compose import Snapshot
+from ..compose.errors import needs_extra
 from .diagram import Direction, to_mermaid
 
 MAX_EDGES = 500
@@ -66,11 +67,5 @@ def _within_limit(text: str) -> str:
 
 
 def _renderer(name: str) -> Any:
-    try:
+    with needs_extra("draw", "a picture"):
         return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"pictures need the module {error.name!r}: "
-            'run pip install ".[draw]" in your clone of edgewise',
-            name=error.name,
-        ) from error

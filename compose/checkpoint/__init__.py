@@ -3,6 +3,7 @@
 from .conformance import check_checkpointer
 from .file import FileCheckpointer
 from .memory import MemoryCheckpointer
+from .postgres import PostgresCheckpointer
 from .sqlite import SqliteCheckpointer
 from .store import Checkpointer
 
@@ -10,6 +11,7 @@ __all__ = [
     "Checkpointer",
     "FileCheckpointer",
     "MemoryCheckpointer",
+    "PostgresCheckpointer",
     "SqliteCheckpointer",
     "check_checkpointer",
 ]

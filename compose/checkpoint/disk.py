@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from ..errors import RunError
 from . import locks
-from .store import Checkpointer, check_entry, closed, not_owner
+from .store import Store, check_entry, closed, not_owner
 
 
 def name_of(thread_id: str) -> bytes:
@@ -43,7 +42,7 @@ class Claim:
     size: int = 0  # in bytes, for a store that needs it
 
 
-class DiskStore(Checkpointer):
+class DiskStore(Store):
     """A store whose claims are file locks. Up to `lanes` thread ids are served at once."""
 
     def __init__(self, path: Path, lock_path: Path, lanes: int) -> None:
@@ -90,12 +89,6 @@ class DiskStore(Checkpointer):
             self._closed = True
             while self._claims:
                 locks.release(self._claims.popitem()[1].lock)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @abstractmethod
     def _append(self, thread_id: str, claim: Claim, entry: bytes) -> None: ...

@@ -3,12 +3,11 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
 
-from .store import Checkpointer, check_entry, closed, not_owner
+from .store import Store, check_entry, closed, not_owner
 
 
-class MemoryCheckpointer(Checkpointer):
+class MemoryCheckpointer(Store):
     """Keeps checkpoints in memory: for tests, and for pauses that need not outlive the process."""
 
     def __init__(self) -> None:
@@ -55,12 +54,6 @@ class MemoryCheckpointer(Checkpointer):
         with self._mutex:
             self._closed = True
             self._logs.clear()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @contextmanager
     def _using(self) -> Iterator[None]:

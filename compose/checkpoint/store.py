@@ -1,6 +1,6 @@
 """What a store promises, and the errors that all stores share."""
 
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 from ..errors import RunError
 
@@ -41,6 +41,16 @@ class Checkpointer(Protocol):
 
     def close(self) -> None:
         """End the claims made through this object, and free what it holds."""
+
+
+class Store(Checkpointer):
+    """One of ours, which a `with` block closes."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def check_entry(entry: str) -> None:

@@ -169,6 +169,24 @@ class Journal:
         self.asked[str(record["id"])] = payload
         raise Halted
 
+    def relay(
+        self, turn: Turn, asks: list[Record], payloads: list[Any], refusal: str | None
+    ) -> list[Record]:
+        """The answers to another thread's questions. With none yet, ask them here, and pause."""
+        answers = []
+        for ask in () if refusal else asks:
+            if answer := self.story.answers.get(f"{turn.key}:{ask['id']}"):
+                answers.append(answer | {"at": ask["at"]})
+        if answers:
+            return answers
+        if refusal:
+            self.refusal = RunError("BAD_ANSWER", refusal, turn.path)
+        for ask, payload in zip(asks, payloads, strict=True):
+            here = {"at": f"{turn.key}:{ask['id']}", "path": [*turn.path, *ask["path"]]}
+            self.thread.add(ask | here | {"under": [t.key for t in turn.lineage()]})
+            self.asked[ask["id"]] = payload
+        raise Halted
+
     def still_open(self) -> list[str]:
         """An unanswered question lapses only if its node has run again without asking it."""
         return [

@@ -1,10 +1,10 @@
 """The types and sources of the nodes that a run has reached, which must not change under it."""
 
 from ..errors import RunError, show_path
-from ..plan.model import Each, Node, Plan
+from ..plan.model import Each, Node, Plan, every_node
 from ..plan.scheduler import Job
 from ..plan.sources import Const, Fields, Pick, Ref, Source, walk
-from ..runtime.context import Turn
+from ..runtime.context import Turn, digest
 from .story import Record
 from .thread import Thread
 
@@ -40,6 +40,20 @@ class Shapes:
                 )
                 hint = "resume it with the graph that it began on, or drop it with threads.abandon"
                 raise RunError("GRAPH_CHANGED", f"{problem}; {hint}", path)
+
+
+def fingerprint(root: Node) -> str:
+    """Of a graph's nodes, types and links. Functions and constants do not count."""
+    parts = [
+        (
+            path,
+            _shape(node),
+            str(node.output),
+            sorted(_outline(feed.written) for feed in node.feeds),
+        )
+        for path, node in every_node(root)
+    ]
+    return digest(parts)
 
 
 def _shape(node: Node) -> dict[str, str]:

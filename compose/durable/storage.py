@@ -72,10 +72,7 @@ class Storage:
             turn.run.thread_id = os.urandom(12).hex()
         async with Thread(self.store, turn.run.thread_id, self._recent) as thread:
             turn.run.codec = self.codec
-            if isinstance(given, Resume):
-                journal, (given, chunks) = self._resume(thread, turn, given), self._input(thread)
-            else:
-                journal = self._begin(thread, turn, given, chunks, is_named)
+            journal, given, chunks = self.enter(thread, turn, given, chunks, is_named)
             turn.run.journal = journal
             if isinstance(self.node.body, Plan):
                 turn.state = journal.state_of(turn, self.node.body, turn.state)
@@ -88,13 +85,21 @@ class Storage:
                     note(error, f"to go on, call Resume() with thread_id={thread.id!r}")
                 await self._stop(journal, error)
                 raise
-            if thread.story.run.get("unnamed"):
+            if thread.story.run.get("unnamed") and not thread.story.ticket:
                 await thread.delete()
             else:
                 await _end(journal, "finished", open=[], next=[], seed=turn.run.seed, **end)
             return result
 
-    def _begin(
+    def enter(
+        self, thread: Thread, turn: Turn, given: Any, chunks: bool, is_named: bool
+    ) -> tuple[Journal, Any, bool]:
+        """The run's journal, its input, and whether that is chunks."""
+        if isinstance(given, Resume):
+            return self.resume(thread, turn, given), *self.input(thread)
+        return self.begin(thread, turn, given, chunks, is_named), given, chunks
+
+    def begin(
         self, thread: Thread, turn: Turn, given: Any, chunks: bool, is_named: bool
     ) -> Journal:
         if thread.story.status == "paused":
@@ -110,7 +115,7 @@ class Storage:
         thread.add(record | ({"chunks": True} if chunks else {}))
         return Journal(thread)
 
-    def _resume(self, thread: Thread, turn: Turn, resume: Resume) -> Journal:
+    def resume(self, thread: Thread, turn: Turn, resume: Resume) -> Journal:
         story = thread.must_exist()
         if story.status == "finished":
             problem = f"thread {thread.id!r:.80} has finished, so there is nothing to resume"
@@ -125,7 +130,7 @@ class Storage:
         journal.resumed()
         return journal
 
-    def _input(self, thread: Thread) -> tuple[Any, bool]:
+    def input(self, thread: Thread) -> tuple[Any, bool]:
         run = thread.story.run
         record = run if "value" in run else thread.story.results.get(("input", ROOT))
         if record is None:
@@ -139,16 +144,21 @@ class Storage:
             return {}
         return {"value": self.codec.encode(result, "the output"), "chunks": chunks}
 
+    def failure(self, thread: Thread, error: BaseException) -> Record | None:
+        """What to record of an error, if anything."""
+        return {"error": type(error).__name__} if thread.saved else None
+
     async def _stop(self, journal: Journal, error: BaseException) -> None:
         """Record a pause or a failure."""
-        thread = journal.thread
+        thread, refusal = journal.thread, journal.refusal
         if is_only(error, Halted) and (still_open := journal.still_open()):
-            await _end(journal, "paused", open=still_open)
+            why = refusal and self.failure(thread, refusal)
+            await _end(journal, "paused", open=still_open, **why or {})
             asked = self.interrupts(thread.story, journal.asked)
-            raise journal.refusal or Interrupted(thread.id, asked) from None
-        if thread.saved:
+            raise refusal or Interrupted(thread.id, asked) from None
+        if why := self.failure(thread, error):
             try:
-                await _end(journal, "failed", error=type(error).__name__)
+                await _end(journal, "failed", **why)
             except Exception as second:
                 if second is not error:
                     note(error, f"and the checkpointer could not record this: {second}")

@@ -21,6 +21,7 @@ class Story:
     def _begin(self, run: Record) -> None:
         self.run = run
         self.end: Record | None = None
+        self.ticket: Record | None = None  # under which the fleet's workers have the run
         self.next: list[str] = []
         self.results: dict[tuple[str, str], Record] = {}  # by kind and address
         self.states: dict[str, Record] = {}
@@ -41,7 +42,9 @@ class Story:
         if kind == "run":
             self._begin(record)
         elif kind == "resume":
-            self.end = None
+            self.end = self.ticket = None
+        elif kind == "ticket":
+            self.ticket = record
         elif kind in ("step", "end"):
             self.next = record["next"]
             self.end = record if kind == "end" and record["status"] else None

@@ -210,6 +210,12 @@ class _Place(str):
     path: Path
 
 
+def blamed(error: BaseException) -> Path:
+    """The node in which `error` arose."""
+    places = [text.path for text in getattr(error, "__notes__", ()) if type(text) is _Place]
+    return error.path if isinstance(error, RunError) else (*places[-1:], ())[0]
+
+
 CURRENT: ContextVar[Turn | None] = ContextVar("edgewise.turn", default=None)
 
 

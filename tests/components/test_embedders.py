@@ -6,11 +6,11 @@ import pytest
 from edgewise.components import (
     Document,
     LocalEmbedder,
-    MissingExtraError,
     ModelError,
     OpenAIEmbedder,
     SqliteIndex,
 )
+from edgewise.compose import MissingExtraError
 from servers import INSTALLED, llama, require
 
 MINILM = INSTALLED / "minilm"

@@ -11,11 +11,11 @@ from pypdf.generic import ContentStream, DictionaryObject, NameObject
 from edgewise.components import (
     Document,
     LoadError,
-    MissingExtraError,
     SkippedFileWarning,
     Splitter,
     load_documents,
 )
+from edgewise.compose import MissingExtraError
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(40)
 PROSE = "# Café\n\nThe crème brûlée is served after the entrée.\n"

@@ -5,8 +5,8 @@ import anyio
 import pytest
 from mcp.server import MCPServer
 
-from edgewise.components import Message, MissingExtraError, ToolCall, Tools, mcp_tools
-from edgewise.compose import EdgewiseError
+from edgewise.components import Message, ToolCall, Tools, mcp_tools
+from edgewise.compose import EdgewiseError, MissingExtraError
 
 COMMAND = [sys.executable, Path(__file__).with_name("mcp_server.py")]
 

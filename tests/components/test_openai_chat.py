@@ -11,7 +11,6 @@ from edgewise.components import (
     ChatOptions,
     ImagePart,
     Message,
-    MissingExtraError,
     ModelError,
     OpenAIChat,
     TextPart,
@@ -19,7 +18,7 @@ from edgewise.components import (
     Usage,
     tool,
 )
-from edgewise.compose import Chain, at, concat
+from edgewise.compose import Chain, MissingExtraError, at, concat
 
 KEY = "sk-not-a-real-key"
 HELLO = {"id": "c", "choices": [{"message": {"content": "hello"}, "finish_reason": "stop"}]}

@@ -6,8 +6,8 @@ import traceback
 import anyio
 import pytest
 
-from edgewise.components import AnthropicChat, MissingExtraError, ModelError, OpenAIChat
-from edgewise.compose import Chain, concat
+from edgewise.components import AnthropicChat, ModelError, OpenAIChat
+from edgewise.compose import Chain, MissingExtraError, concat
 from edgewise.compose.checkpoint import SqliteCheckpointer
 
 KEY = "sk-not-a-real-key"

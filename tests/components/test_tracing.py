@@ -9,7 +9,6 @@ from opentelemetry.trace import SpanKind, StatusCode
 from edgewise.components import (
     ChatOptions,
     Message,
-    MissingExtraError,
     ModelError,
     OpenAIChat,
     ScriptedChat,
@@ -17,7 +16,7 @@ from edgewise.components import (
     otel_hook,
     text,
 )
-from edgewise.compose import Chain, Context, Interrupted, Resume, Retry, each
+from edgewise.compose import Chain, Context, Interrupted, MissingExtraError, Resume, Retry, each
 from edgewise.compose.checkpoint import MemoryCheckpointer
 
 KEY = "sk-very-secret"

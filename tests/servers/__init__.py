@@ -1,13 +1,12 @@
 """Real programs that the tests talk to. `make servers` installs them; conftest.py starts them."""
 
 import os
-import subprocess
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-INSTALLED = Path(__file__).parents[2] / ".servers"
+from local_cluster import INSTALLED, free_port, running
+
+__all__ = ["INSTALLED", "free_port", "require", "running"]
 
 
 def require(what, present):
@@ -15,13 +14,3 @@ def require(what, present):
     if not present:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop(f"{what} is not installed: run `make servers`")
-
-
-@contextmanager
-def running(command, **options):
-    """A child process that ends with the block. None of them has anything to save."""
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()

@@ -1,6 +1,5 @@
 """A llama.cpp server on loopback, with SmolLM2-135M: good for the protocol, not for answers."""
 
-import socket
 import subprocess
 import time
 from contextlib import closing, contextmanager
@@ -8,7 +7,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from . import INSTALLED, require, running
+from . import INSTALLED, free_port, require, running
 
 HOST = "127.0.0.1"
 STARTUP_SECONDS = 120
@@ -30,11 +29,6 @@ def serve(log, *options):
                 pytest.fail(f"llama.cpp did not start:\n{log.read_text(errors='replace')}")
             time.sleep(0.1)
         yield f"http://{HOST}:{port}/v1"
-
-
-def free_port():
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def is_ready(port):

@@ -1,0 +1,160 @@
+"""A store in a PostgreSQL database, which any number of machines may share.
+
+A claim is a lease in the thread's row, on the server's clock. Each write is one statement that
+checks the row's owner, so a process that freezes holds no lock, and cannot write when it wakes.
+"""
+
+import os
+import threading
+import weakref
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, LiteralString
+
+from ..errors import RunError, needs_extra
+from .disk import key_of, name_of
+from .store import Store, check_entry, corrupt, newer, not_owner
+
+if TYPE_CHECKING:
+    from ..postgres import Database
+
+_VERSION = 1
+_SCHEMA = f"""
+    CREATE TABLE edgewise_checkpoints (version integer NOT NULL);
+    INSERT INTO edgewise_checkpoints VALUES ({_VERSION});
+    CREATE TABLE edgewise_threads (
+        key bytea PRIMARY KEY, name text NOT NULL, length integer NOT NULL DEFAULT 0,
+        owner text, lease timestamptz, last_write bytea);
+    CREATE TABLE edgewise_entries (
+        key bytea, position integer, entry bytea NOT NULL, PRIMARY KEY (key, position));
+"""
+_RENEW_SECONDS = 1
+
+_CLAIM = """
+    INSERT INTO edgewise_threads AS t (key, name, owner, lease)
+    VALUES (%(key)s, %(name)s, %(owner)s, now() + interval '4 seconds')
+    ON CONFLICT (key) DO UPDATE SET owner = excluded.owner, lease = excluded.lease
+    WHERE t.owner IS NULL OR t.owner = excluded.owner OR t.lease < now() RETURNING 1"""
+# A row that is being written is renewed by that write.
+_RENEW = """
+    UPDATE edgewise_threads SET lease = now() + interval '4 seconds' WHERE key IN (
+        SELECT key FROM edgewise_threads JOIN unnest(%s::bytea[], %s::text[]) AS mine (key, owner)
+        USING (key, owner) FOR UPDATE OF edgewise_threads SKIP LOCKED)"""
+_RELEASE = """
+    WITH unused AS (
+        DELETE FROM edgewise_threads WHERE key = %(key)s AND owner = %(owner)s AND length = 0)
+    UPDATE edgewise_threads SET owner = NULL, lease = NULL
+    WHERE key = %(key)s AND owner = %(owner)s AND length > 0"""
+_IS_CLAIMED = "SELECT 1 FROM edgewise_threads WHERE key = %(key)s AND lease >= now()"
+# `last_write` lets a write be sent again when its answer was lost.
+_APPEND = """
+    WITH grown AS (
+        UPDATE edgewise_threads SET length = length + 1, last_write = %(write)s,
+            lease = clock_timestamp() + interval '4 seconds'
+        WHERE key = %(key)s AND owner = %(owner)s AND last_write IS DISTINCT FROM %(write)s
+        RETURNING length)
+    INSERT INTO edgewise_entries SELECT %(key)s, length - 1, %(entry)s FROM grown RETURNING 1"""
+_WAS_WRITTEN = "SELECT 1 FROM edgewise_threads WHERE key = %(key)s AND last_write = %(write)s"
+_READ = """
+    SELECT length, position, entry FROM edgewise_threads t LEFT JOIN edgewise_entries e
+    ON e.key = t.key AND position >= CASE WHEN %(start)s < 0 THEN length - 1 ELSE %(start)s END
+    WHERE t.key = %(key)s ORDER BY position"""
+_DELETE = """
+    WITH owned AS (
+        UPDATE edgewise_threads SET length = 0 WHERE key = %(key)s AND owner = %(owner)s
+        RETURNING key),
+    gone AS (DELETE FROM edgewise_entries WHERE key IN (SELECT key FROM owned))
+    SELECT 1 FROM owned"""
+
+
+class PostgresCheckpointer(Store):
+    """Keeps checkpoints in the PostgreSQL database at `dsn`, in tables that it makes if need be.
+
+    It opens at most `pool_size` connections, and one more that keeps its claims alive. When the
+    server is away, a call keeps trying for `patience` seconds. It needs the extra `postgres`.
+    """
+
+    def __init__(self, dsn: str, *, pool_size: int = 8, patience: float = 30) -> None:
+        with needs_extra("postgres", "PostgresCheckpointer"):
+            from ..postgres import Database
+
+        fail = partial(RunError, "CHECKPOINT_FAILED")
+        self._db = Database(dsn, fail, size=pool_size, patience=patience)
+        version = self._db.set_up("edgewise_checkpoints", _SCHEMA)
+        if version != _VERSION:
+            self._db.close()
+            if isinstance(version, int) and version > _VERSION:
+                raise newer(self._db.name, version)
+            raise corrupt(self._db.name, "its table edgewise_checkpoints has no known version")
+        self._claims: set[tuple[str, str]] = set()
+        stop = threading.Event()
+        self._stop_renewing = weakref.finalize(self, stop.set)
+        leases = Database(dsn, fail, size=1, patience=0)
+        threading.Thread(target=_renew, args=(leases, self._claims, stop), daemon=True).start()
+
+    def claim(self, thread_id: str, owner: str) -> bool:
+        if won := bool(self._ask(_CLAIM, thread_id, owner, name=name_of(thread_id).decode())):
+            self._claims.add((thread_id, owner))
+        return won
+
+    def release(self, thread_id: str, owner: str) -> None:
+        if (thread_id, owner) in self._claims:
+            self._claims.discard((thread_id, owner))
+            with suppress(RunError):  # the lease then runs out
+                self._ask(_RELEASE, thread_id, owner, patient=False)
+
+    def is_claimed(self, thread_id: str) -> bool:
+        return bool(self._ask(_IS_CLAIMED, thread_id))
+
+    def append(self, thread_id: str, owner: str, entry: str) -> None:
+        check_entry(entry)
+        write = os.urandom(12)
+        added = self._ask(_APPEND, thread_id, owner, write=write, entry=entry.encode())
+        if not added and not self._ask(_WAS_WRITTEN, thread_id, write=write):
+            raise not_owner(thread_id)
+
+    def read(self, thread_id: str, start: int = 0) -> list[str]:
+        rows = self._ask(_READ, thread_id, start=start)
+        wanted = range(rows[0][0] if rows else 0)[start:]
+        rows = [row for row in rows if row[1] is not None]
+        if [position for _, position, _ in rows] != list(wanted):
+            raise corrupt(self._db.name, f"entries of thread {thread_id!r} are missing or moved")
+        return [entry.decode("latin-1") for _, _, entry in rows]
+
+    def delete(self, thread_id: str, owner: str) -> None:
+        if not self._ask(_DELETE, thread_id, owner):
+            raise not_owner(thread_id)
+
+    def threads(self) -> list[str]:
+        select = "SELECT name FROM edgewise_threads WHERE length > 0"
+        rows = self._db.run(lambda db: db.execute(select).fetchall())
+        return sorted(name.encode().decode("unicode_escape") for (name,) in rows)
+
+    def close(self) -> None:
+        self._stop_renewing()
+        for claim in list(self._claims):
+            self.release(*claim)
+        self._db.close()
+
+    def _ask(
+        self, sql: LiteralString, thread_id: str, owner: str = "", patient: bool = True, **more: Any
+    ) -> list[tuple[Any, ...]]:
+        values = {"key": key_of(name_of(thread_id)), "owner": owner, **more}
+
+        def work(db: Any) -> list[tuple[Any, ...]]:
+            cursor = db.execute(sql, values, binary=True)
+            return list(cursor.fetchall()) if cursor.description else []
+
+        return self._db.run(work, patient=patient)
+
+
+def _renew(leases: "Database", claims: set[tuple[str, str]], stop: threading.Event) -> None:
+    def work(db: Any) -> None:
+        held = list(claims)
+        db.execute(_RENEW, [[key_of(name_of(id)) for id, _ in held], [owner for _, owner in held]])
+
+    while not stop.wait(_RENEW_SECONDS):
+        if claims:
+            with suppress(RunError):  # the runs hear of it when they write
+                leases.run(work)
+    leases.close()

@@ -1,0 +1,119 @@
+"""A pool of PostgreSQL connections that outlasts a restart, and never shows its password.
+
+They are blocking connections, used from worker threads: psycopg's async ones do not run on trio.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
+
+T = TypeVar("T")
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+# Without these, a server that has vanished would keep a call waiting for many minutes.
+_DEFAULTS = {
+    "connect_timeout": 10,
+    "tcp_user_timeout": 15_000,
+    "keepalives_idle": 10,
+    "keepalives_interval": 2,
+    "fallback_application_name": "edgewise",
+}
+_SET_UP_LOCK = int.from_bytes(b"edgewise")
+
+
+class Database:
+    """Every failure is raised as `fail(message)`. Statements commit as they end."""
+
+    def __init__(
+        self, dsn: str, fail: Callable[[str], Exception], *, size: int, patience: float
+    ) -> None:
+        self._fail, self._patience = fail, patience
+        self._settings: dict[str, Any] = {**_DEFAULTS, **self._parse(dsn), "autocommit": True}
+        self.name = "PostgreSQL"
+        try:  # a pool would try for long, and hide why it fails
+            with psycopg.connect(**self._settings) as db:
+                self.name = f"the database {db.info.dbname!r} at {db.info.host}:{db.info.port}"
+        except psycopg.Error as error:
+            raise self._explain(error, "Check the DSN, and that the server is up") from None
+        self._pool: ConnectionPool[Connection] = ConnectionPool(
+            kwargs=self._settings,
+            min_size=1,
+            max_size=size,
+            configure=_configure,
+            reconnect_timeout=2,  # or its waits between tries would grow to minutes
+            open=True,
+        )
+
+    def _parse(self, dsn: str) -> dict[str, Any]:
+        """libpq quotes the text that it cannot read, and that may be a piece of the password."""
+        try:
+            given: dict[str, Any] = conninfo_to_dict(dsn)
+            ports = given.get("port", "").replace(",", "")
+            split = "@" in given.get("host", "")[1:] or "@" in given.get("dbname", "")
+            if not split and (not ports or ports.isdecimal()):
+                return given
+        except (psycopg.Error, AttributeError, TypeError, UnicodeError):
+            pass
+        form = "postgresql://user:password@host:5432/database"
+        hint = "with any @, /, % or space in the password percent-encoded"
+        raise self._fail(f"the PostgreSQL DSN cannot be read. Write it as {form}, {hint}")
+
+    def run(self, work: Callable[[Connection], T], *, patient: bool = True) -> T:
+        """If the connection is lost, `work` runs again, even though it may have committed."""
+        deadline = time.monotonic() + (self._patience if patient else 0.5)
+        while True:
+            lost = False
+            try:
+                with self._pool.connection(timeout=1) as db:
+                    try:
+                        return work(db)
+                    finally:
+                        lost = db.closed
+            except PoolClosed:
+                raise self._fail(f"this store on {self.name} is closed; open a new one") from None
+            except psycopg.Error as error:
+                if not (lost or isinstance(error, PoolTimeout)):
+                    raise self._explain(error, "Nothing was changed") from None
+                if time.monotonic() > deadline:
+                    problem = f"{self.name} has not answered for {self._patience:g} seconds"
+                    raise self._fail(f"{problem}. Try again once it is back") from None
+                if lost:
+                    self._pool.check()  # the others are likely lost as well
+
+    def set_up(self, name: str, statements: str) -> int | None:
+        """Make a store's tables, unless they are there. Gives the format's version.
+
+        `statements` must make the table `name`, and put the version in its column `version`.
+        """
+
+        def work(db: Connection) -> int | None:
+            with db.transaction():
+                db.execute("SELECT pg_advisory_xact_lock(%s)", [_SET_UP_LOCK])  # one at a time
+                exists = "SELECT FROM pg_class WHERE relname = %s AND pg_table_is_visible(oid)"
+                if db.execute(exists, [name]).fetchone() is None:
+                    db.execute(statements.encode())
+                row = db.execute(f"SELECT version FROM {name}".encode()).fetchone()
+                return row[0] if row else None
+
+        try:
+            return self.run(work)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _explain(self, error: psycopg.Error, hint: str) -> Exception:
+        cause = " ".join(str(error.diag.message_primary or error).split())
+        if password := self._settings.get("password"):
+            cause = cause.replace(password, "***")
+        return self._fail(f"cannot use {self.name}: {cause}. {hint}")
+
+
+def _configure(db: Connection) -> None:
+    db.execute("SET default_transaction_isolation = 'read committed'")  # whatever the server's is

@@ -1,0 +1,127 @@
+"""A ticket is a record that hands a run, as its log then stands, to whichever worker comes.
+
+It is open until the log has an `end`. So a worker that comes twice, or late, runs nothing.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from ..compose import Resume, RunError, Runnable
+from ..compose.checkpoint import MemoryCheckpointer
+from ..compose.checkpoint.log import Log
+from ..compose.durable.shapes import fingerprint
+from ..compose.durable.storage import Storage
+from ..compose.durable.story import Record, Story
+from ..compose.durable.thread import Thread, off_loop
+from ..compose.runtime.context import Run, Turn
+
+CLOSING_SECONDS = 8  # for a cancelled worker to let go, or a dead one's claim to run out
+
+
+class Tickets:
+    """Those of one graph."""
+
+    def __init__(self, app: object) -> None:
+        if not isinstance(app, Runnable):
+            problem = f"the fleet takes a compiled graph, not a {type(app).__name__}"
+            raise RunError("BAD_OPTION", f"{problem}; call compile(checkpointer=...) first")
+        if not app._storage or isinstance(app._storage.store, MemoryCheckpointer):
+            problem = f"{app.name!r} has no store that callers and workers can share"
+            hint = "compile it with checkpointer=PostgresCheckpointer(dsn)"
+            raise RunError("BAD_OPTION", f"{problem}; {hint}")
+        self.storage: Storage = app._storage
+        self.fingerprint = fingerprint(app._node)
+
+    async def post(
+        self, thread_id: str, given: Any, options: Sequence[object], replacing: str | None
+    ) -> str:
+        """Store an input, a `Resume` or `Answers` under a new ticket, and give its id."""
+        storage, ticket = self.storage, os.urandom(12).hex()
+        record = {"kind": "ticket", "id": ticket, "value": self._encoded(options)}
+        turn = Turn(Run(thread_id=thread_id), None, storage.node.name, 1, None)
+        async with Thread(storage.store, thread_id) as thread:
+            if open_ticket(thread.story) != replacing:
+                raise busy(thread_id)
+            if isinstance(given, Answers):
+                thread.add({"kind": "resume"}, *given)
+            elif isinstance(given, Resume):
+                storage.resume(thread, turn, given)
+            else:
+                if thread.story.state:  # the worker starts from it, and reads nothing older
+                    thread.log.may_restart()
+                    thread.add(thread.story.state)
+                storage.begin(thread, turn, given, False, True)
+            thread.add(record)
+            await thread.flush()
+        return ticket
+
+    def _encoded(self, options: Sequence[object]) -> list[object]:
+        try:
+            return [self.storage.codec.encode(each, "an option") for each in options]
+        except RunError as error:
+            hint = (
+                "Options reach a worker through the store. Declare the class in "
+                "compile(types=[...]), or give it to worker(options=[...]) and aim yours elsewhere"
+            )
+            raise RunError(error.code, f"{error.args[1]}. {hint}") from None
+
+    async def latest(self, thread_id: str) -> Story:
+        story = Story()
+        await off_loop(lambda: Log.load(self.storage.store, thread_id, story.add))
+        return story
+
+    async def outcome(self, thread_id: str, ticket: str) -> Story | None:
+        """The thread as the ticket left it, though another run may have begun since."""
+
+        def is_over(story: Story) -> bool:
+            return bool(story.end) and ticket_of(story) == ticket
+
+        if is_over(story := await self.latest(thread_id)):
+            return story
+        story = Story()
+
+        def hear(record: Record) -> None:
+            if not is_over(story):
+                story.add(record)
+
+        await off_loop(lambda: Log.load(self.storage.store, thread_id, hear, whole=True))
+        return story if is_over(story) else None
+
+    async def close(self, thread_id: str, ticket: str) -> None:
+        """Mark the run as failed, unless it has ended. `Resume()` then goes on with it."""
+        with anyio.move_on_after(CLOSING_SECONDS, shield=True), suppress(RunError):
+            while not await self._close(thread_id, ticket):
+                await anyio.sleep(0.05)
+
+    async def _close(self, thread_id: str, ticket: str) -> bool:
+        try:
+            async with Thread(self.storage.store, thread_id) as thread:
+                if open_ticket(thread.story) == ticket:
+                    thread.add({"kind": "end", "status": "failed", "next": thread.story.next})
+                    await thread.flush()
+        except RunError as error:
+            if error.code != "THREAD_BUSY":
+                raise
+            return False
+        return True
+
+
+class Answers(list[Record]):
+    """In place of a `Resume`: answers that an outer graph has already stored."""
+
+
+def ticket_of(story: Story) -> str | None:
+    return story.ticket["id"] if story.ticket else None
+
+
+def open_ticket(story: Story) -> str | None:
+    return None if story.end else ticket_of(story)
+
+
+def busy(thread_id: str) -> RunError:
+    problem = f"another run has thread {thread_id!r:.80}"
+    return RunError("THREAD_BUSY", f"{problem}; wait for it with Resume(), or until it ends")
