@@ -21,7 +21,7 @@ from .openai_chat import OpenAIChat
 from .openai_embedder import OpenAIEmbedder
 from .prompts import ChatTemplate, History
 from .replies import Reply, text
-from .retrieval import RetrieverOptions, SqliteIndex
+from .retrieval import PostgresIndex, RetrieverOptions, SqliteIndex
 from .scripted import ScriptedChat
 from .splitting import Splitter
 from .tools import Tool, ToolError, tool
@@ -42,6 +42,7 @@ __all__ = [
     "ModelError",
     "OpenAIChat",
     "OpenAIEmbedder",
+    "PostgresIndex",
     "ReActAgent",
     "Reply",
     "RetrieverOptions",

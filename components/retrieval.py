@@ -1,4 +1,4 @@
-"""The embedded search index, and the node that queries it."""
+"""The search indexes, and the node that queries them."""
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -16,6 +16,7 @@ from .filters import conditions
 from .fusion import fuse_ranks
 from .options import check_count, overlay
 from .sqlite_store import SqliteStore
+from .stores import Store
 
 # How many passages each ranking brings to the fusion, at least.
 _CANDIDATES = 100
@@ -41,17 +42,11 @@ class RetrieverOptions:
             conditions(self.filter)
 
 
-class SqliteIndex:
-    """Documents in a SQLite file, or in memory, ranked by BM25 over their text and `title`.
-
-    With an `embedder` they are also ranked by meaning, and the two rankings are fused. A file
-    that is not an index, is damaged, has another format or was made with another embedder raises
-    `SearchError`, and is never written to. One index serves any number of tasks and threads.
-    `sync` has blocking forms of `add` and `delete`, and a `with` block closes the index.
-    """
+class Index:
+    """What `SqliteIndex` and `PostgresIndex` do alike. `open_store` takes the embedder's name."""
 
     def __init__(
-        self, path: str | os.PathLike[str] = ":memory:", embedder: Embedder | None = None
+        self, open_store: Callable[[str | None], Store], embedder: Embedder | None
     ) -> None:
         if embedder is not None and not (
             isinstance(getattr(embedder, "model", None), str) and hasattr(embedder, "invoke")
@@ -61,7 +56,7 @@ class SqliteIndex:
                 f"does; this {type(embedder).__name__} has not"
             )
         self._embedder = embedder
-        self._store = SqliteStore(path, None if embedder is None else embedder.model)
+        self._store = open_store(None if embedder is None else embedder.model)
         self.sync = _BlockingIndex(self)
 
     async def add(
@@ -123,7 +118,7 @@ class SqliteIndex:
         return Runnable(search, name="retriever")
 
     def close(self) -> None:
-        """Release the file, once a call in progress has finished. Closing twice is harmless."""
+        """Release the file or connections. A call in progress finishes; twice is harmless."""
         self._store.close()
 
     def __enter__(self) -> Self:
@@ -131,6 +126,46 @@ class SqliteIndex:
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
+
+
+class SqliteIndex(Index):
+    """Documents in a SQLite file, or in memory, ranked by BM25 over their text and `title`.
+
+    With an `embedder` they are also ranked by meaning, and the two rankings are fused. A file
+    that is not an index, is damaged, has another format or was made with another embedder raises
+    `SearchError`, and is never written to. One index serves any number of tasks and threads.
+    `sync` has blocking forms of `add` and `delete`, and a `with` block closes the index.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] = ":memory:", embedder: Embedder | None = None
+    ) -> None:
+        super().__init__(lambda model: SqliteStore(path, model), embedder)
+
+
+class PostgresIndex(Index):
+    """As `SqliteIndex`, in the PostgreSQL database at `dsn`, which any machines may share.
+
+    It makes its tables if need be, and each `name` is a separate index. It needs the extra
+    `postgres` and, with an `embedder`, pgvector on the server. It opens at most `pool_size`
+    connections. When the server is away, a call keeps trying for `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        dsn: str,
+        embedder: Embedder | None = None,
+        *,
+        name: str = "default",
+        pool_size: int = 8,
+        patience: float = 30,
+    ) -> None:
+        check_count("pool_size", pool_size, 1)
+        with needs_extra("postgres", "PostgresIndex"):
+            from .postgres_store import PostgresStore
+        super().__init__(
+            lambda model: PostgresStore(dsn, name, model, pool_size, patience), embedder
+        )
 
 
 def _listed(documents: Iterable[Document]) -> list[Document]:
@@ -148,21 +183,21 @@ async def _call(function: Callable[[], Awaitable[Any]]) -> Any:
 
 
 class _BlockingIndex:
-    def __init__(self, index: SqliteIndex) -> None:
+    def __init__(self, index: Index) -> None:
         self._index, self._store = index, index._store
         self._wait = Runnable[Callable[[], Awaitable[int]], int](_call, name="add").sync.invoke
 
     def add(
         self, documents: Iterable[Document], *, prune: Mapping[str, object] | bool = False
     ) -> int:
-        """`SqliteIndex.add`, blocking."""
+        """The index's `add`, blocking."""
         given = _listed(documents)  # in the caller's thread, to which a cursor may be bound
         return self._wait(lambda: self._index.add(given, prune=prune))
 
     def delete(
         self, ids: Iterable[str] | None = None, *, filter: Mapping[str, object] | None = None
     ) -> int:
-        """`SqliteIndex.delete`, blocking."""
+        """The index's `delete`, blocking."""
         wanted = [] if filter is None else conditions(filter)
         if ids is not None:
             return self._store.delete([ids] if isinstance(ids, str) else list(ids), wanted)

@@ -1,6 +1,5 @@
 """The file behind `SqliteIndex`: its format, and blocking reads and writes."""
 
-import hashlib
 import json
 import os
 import sqlite3
@@ -10,12 +9,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import JsonValue, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from .documents import Document
 from .errors import SearchError
 from .filters import Condition, facts
-from .terms import index_terms, match_expression
+from .stores import (
+    Ranking,
+    check_model,
+    check_width,
+    digest,
+    outdated,
+    searched_text,
+    stored_metadata,
+)
+from .terms import index_terms, query_terms
 
 if TYPE_CHECKING:
     from .vectors import Matrix
@@ -40,12 +48,10 @@ _SCHEMA = (
     f"PRAGMA user_version = {_VERSION}",
 )
 _HOLDS = "SELECT number FROM facts WHERE key = ? AND value IN (SELECT value FROM json_each(?))"
-_METADATA = TypeAdapter(dict[str, JsonValue])
-_Ranking = list[tuple[int, float]]
 
 
 class SqliteStore:
-    """One connection that any thread may use. Each write is all or nothing."""
+    """A `Store` on one connection, which threads use in turn."""
 
     def __init__(self, path: str | os.PathLike[str], model: str | None) -> None:
         self._name, self._model = os.fspath(path), model
@@ -88,23 +94,10 @@ class SqliteStore:
     def _check_embedder(self, vectors: Iterable[bytes] = ()) -> None:
         """The first passage binds the file to an embedder. Another process may have added it."""
         stored = self._db.execute("SELECT model FROM embedder, passages LIMIT 1").fetchone()
-        if stored and stored[0] != self._model:
-            made, given = (
-                "no embedder" if model is None else f"the embedder {model!r}"
-                for model in (stored[0], self._model)
-            )
-            raise SearchError(
-                f"the index {self._name} was made with {made}, and opened with {given}: "
-                f"open it with {made}, or index into another file"
-            )
-        sizes = [size for (size,) in self._db.execute("SELECT length(vector) FROM vectors LIMIT 1")]
-        usual, *others = dict.fromkeys([*sizes, *map(len, vectors)]) or [0]
-        if others:
-            raise SearchError(
-                f"the index {self._name} has vectors of {usual // 4} numbers, and the embedder "
-                f"{self._model!r} gave {others[0] // 4}: use the model and settings that it was "
-                "made with, or index into another file"
-            )
+        if stored:
+            check_model(self._name, stored[0], self._model)
+        width = self._db.execute("SELECT length(vector) / 4 FROM vectors LIMIT 1").fetchone()
+        check_width(self._name, self._model, width[0] if width else 0, vectors)
 
     def _foreign(self) -> SearchError:
         return SearchError(
@@ -145,14 +138,13 @@ class SqliteStore:
             yield
 
     def vectors_for(self, documents: list[Document]) -> dict[str, bytes | None]:
-        """Each distinct text to embed, with its vector if the index already has one."""
         select = "SELECT vector FROM vectors WHERE digest = ? LIMIT 1"
         for document in documents:
-            _stored_metadata(document)  # a refusal should come before any embedding is paid for
+            stored_metadata(document)  # a refusal should come before any embedding is paid for
         with self._access():
             return {
-                text: (self._db.execute(select, [_digest(text)]).fetchone() or [None])[0]
-                for text in map(_searched_text, documents)
+                text: (self._db.execute(select, [digest(text)]).fetchone() or [None])[0]
+                for text in map(searched_text, documents)
             }
 
     def add(
@@ -161,32 +153,17 @@ class SqliteStore:
         vectors: Mapping[str, bytes],
         prune: list[Condition] | None,
     ) -> int:
-        rows = [(document, _stored_metadata(document)) for document in documents]
+        rows = [(document, stored_metadata(document)) for document in documents]
         with self._writing():
             self._check_embedder(vectors.values())
             self._db.execute("UPDATE embedder SET model = ?1 WHERE model IS NOT ?1", [self._model])
             changed = sum(self._put(document, metadata, vectors) for document, metadata in rows)
-            stale = [row for document in documents for row in self._beyond(document)]
-            stale += [] if prune is None else self._passing(prune)
-            kept = {document.id for document in documents}
-            self._remove([(number,) for number, id in stale if id not in kept])
+            self._remove([(number,) for number in outdated(documents, prune, self._passing)])
             return changed
 
     def _passing(self, conditions: list[Condition]) -> list[tuple[int, str]]:
         where, values = _where("number", conditions)
         return self._db.execute(f"SELECT number, id FROM passages WHERE {where}", values).fetchall()
-
-    def _beyond(self, passage: Document) -> list[tuple[int, str]]:
-        """If a `Splitter` ended a document with this passage, those that a longer version left."""
-        parent, _, place = passage.id.rpartition("#")
-        about = passage.metadata
-        if not (about.get("last") is True and about.get("parent") == parent and place.isdecimal()):
-            return []
-        return [
-            (number, id)
-            for number, id in self._passing([Condition("parent", [json.dumps(parent)])])
-            if (other := id.removeprefix(f"{parent}#")).isdecimal() and int(other) > int(place)
-        ]
 
     def _put(self, document: Document, metadata: str, vectors: Mapping[str, bytes]) -> bool:
         old = self._db.execute(
@@ -200,13 +177,13 @@ class SqliteStore:
             "INSERT INTO passages VALUES (?, ?, ?, ?)",
             (old[0] if old else None, document.id, document.text, metadata),
         ).lastrowid
-        text = _searched_text(document)
+        text = searched_text(document)
         self._db.execute(
             "INSERT INTO words (rowid, terms) VALUES (?, ?)", (number, index_terms(text))
         )
         if vectors:
             self._db.execute(
-                "INSERT INTO vectors VALUES (?, ?, ?)", (number, _digest(text), vectors[text])
+                "INSERT INTO vectors VALUES (?, ?, ?)", (number, digest(text), vectors[text])
             )
         self._db.executemany(
             "INSERT OR IGNORE INTO facts VALUES (?, ?, ?)",
@@ -238,8 +215,7 @@ class SqliteStore:
     def search(
         self, query: str, vector: bytes | None, count: int, conditions: list[Condition]
     ) -> list[list[Document]]:
-        """The best passages by words and, given the query's vector, the best by meaning."""
-        expression = match_expression(query)
+        expression = " OR ".join(f'"{term}"' for term in query_terms(query))  # none is an operator
         with self._access(), self._db:
             self._db.execute("BEGIN")  # both rankings see one state of the file
             rankings = [self._by_words(expression, count, conditions) if expression else []]
@@ -247,7 +223,7 @@ class SqliteStore:
                 rankings.append(self._by_meaning(vector, count, conditions))
             return [[self._passage(*hit) for hit in ranking] for ranking in rankings]
 
-    def _by_words(self, expression: str, count: int, conditions: list[Condition]) -> _Ranking:
+    def _by_words(self, expression: str, count: int, conditions: list[Condition]) -> Ranking:
         # The plus keeps SQLite from running the whole text search again for each allowed row.
         where, values = _where("+rowid", conditions)
         select = f"""
@@ -255,7 +231,7 @@ class SqliteStore:
             WHERE words MATCH ? AND {where} ORDER BY score DESC, rowid LIMIT ?"""
         return self._db.execute(select, [expression, *values, count]).fetchall()
 
-    def _by_meaning(self, vector: bytes, count: int, conditions: list[Condition]) -> _Ranking:
+    def _by_meaning(self, vector: bytes, count: int, conditions: list[Condition]) -> Ranking:
         from .vectors import Matrix
 
         self._check_embedder([vector])
@@ -278,38 +254,6 @@ class SqliteStore:
             self._db.close()
 
 
-def _searched_text(document: Document) -> str:
-    title = document.metadata.get("title")
-    return (
-        (f"{title}\n{document.text}" if title else document.text).encode(errors="replace").decode()
-    )
-
-
-def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode()).digest()
-
-
 def _where(column: str, conditions: list[Condition]) -> tuple[str, list[str]]:
     tests = " AND ".join([f"{column} IN ({_HOLDS})"] * len(conditions))
     return tests or "1", [text for key, values in conditions for text in (key, json.dumps(values))]
-
-
-def _stored_metadata(document: object) -> str:
-    if not isinstance(document, Document):
-        raise TypeError(f"add takes a list of Documents, but one item is {type(document).__name__}")
-    try:
-        _METADATA.validate_python(document.metadata)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise SearchError(
-            f"nothing was added: the metadata {fault['loc'][0]!r} of document {document.id!r} "
-            f"holds a {type(fault['input']).__name__}; use str, number, bool, None, list or dict"
-        ) from None
-    try:
-        f"{document.id}{document.text}{''.join(document.metadata)}".encode()
-    except UnicodeEncodeError:
-        raise SearchError(
-            f"nothing was added: document {document.id!r} holds half a surrogate pair; "
-            "decode its source again with the right encoding"
-        ) from None
-    return json.dumps(document.metadata, sort_keys=True)

@@ -50,8 +50,8 @@ def index_terms(text: str) -> str:
     return " ".join(words).casefold()
 
 
-def match_expression(query: str) -> str:
-    """An FTS5 query for any of the terms, or "". Terms are quoted, so none is an operator."""
+def query_terms(query: str) -> list[str]:
+    """The terms to look for. They hold only letters, numbers and marks."""
     words, runs = _segments(query)
     # A word in capitals, such as WHO or IT, is a name.
     terms = [w for w in words if not _FILLER.fullmatch(w.lower()) or (len(w) > 1 and w.isupper())]
@@ -60,4 +60,4 @@ def match_expression(query: str) -> str:
         if len(run) > 2:  # a phrase, which may hold words of one character
             terms += _WORD_BY_ITSELF.findall(run)
     distinct = list(dict.fromkeys(term.casefold() for term in terms or words))
-    return " OR ".join(f'"{term}"' for term in distinct[:MAX_QUERY_TERMS])
+    return distinct[:MAX_QUERY_TERMS]

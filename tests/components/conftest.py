@@ -1,9 +1,13 @@
 import json
 import socket
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psycopg
 import pytest
+
+from edgewise.components import PostgresIndex, SqliteIndex
 
 
 @pytest.fixture(autouse=True)
@@ -20,6 +24,26 @@ def dead_url():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{reserved.getsockname()[1]}/v1"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def open_index(request, tmp_path):
+    """Opens the same index at each call, with the embedder that it is given, if any."""
+    if request.param == "postgres":
+        return partial(PostgresIndex, request.getfixturevalue("dsn"))
+    return partial(SqliteIndex, tmp_path / "new folder" / "index.db")
+
+
+@pytest.fixture
+def contents(open_index):
+    """Reads all that the file or database of `open_index` holds."""
+    [place] = open_index.args
+
+    def tables():
+        with psycopg.connect(place) as db:
+            return db.execute("SELECT schema_to_xml('public', true, false, '')").fetchone()
+
+    return tables if open_index.func is PostgresIndex else place.read_bytes
 
 
 class StandIn(ThreadingHTTPServer):

@@ -7,6 +7,7 @@ import pytest
 
 from edgewise.components import (
     Document,
+    PostgresIndex,
     RetrieverOptions,
     SearchError,
     Splitter,
@@ -40,11 +41,15 @@ class Toy:
         ]
 
 
-@pytest.fixture(params=["fresh", "stored"])
+@pytest.fixture(params=["fresh", "stored", "postgres"])
 def index(request, tmp_path):
-    fresh = request.param == "fresh"
-    with SqliteIndex(":memory:" if fresh else shutil.copy(STORED, tmp_path), Toy()) as opened:
-        assert opened.sync.add(SAMPLES) == (3 if fresh else 0)
+    stored = request.param == "stored"
+    if request.param == "postgres":
+        opened = PostgresIndex(request.getfixturevalue("dsn"), Toy())
+    else:
+        opened = SqliteIndex(shutil.copy(STORED, tmp_path) if stored else ":memory:", Toy())
+    with opened:
+        assert opened.sync.add(SAMPLES) == (0 if stored else 3)
         yield opened
 
 
@@ -78,8 +83,8 @@ def test_a_filter_applies_before_the_best_are_chosen(index):
     assert len(found(index, "money", 200)) == 153
 
 
-def test_a_search_sees_every_write_to_the_file(tmp_path):
-    with SqliteIndex(tmp_path / "i", Toy()) as one, SqliteIndex(tmp_path / "i", Toy()) as two:
+def test_a_search_sees_every_write(open_index):
+    with open_index(Toy()) as one, open_index(Toy()) as two:
         for writer in [one, two]:
             assert found(one, "cat") == []
             writer.sync.add(SAMPLES)
@@ -87,14 +92,14 @@ def test_a_search_sees_every_write_to_the_file(tmp_path):
             writer.sync.delete([sample.id for sample in SAMPLES])
 
 
-def test_indexing_a_folder_again_embeds_only_new_text_and_drops_old_passages(tmp_path):
+def test_indexing_a_folder_again_embeds_only_new_text_and_drops_old_passages(open_index, tmp_path):
     folder = tmp_path / "notes"
     folder.mkdir()
     (folder / "other.md").write_text("Other file.")
 
     def index_again(*paragraphs, **how):
         (folder / "a.md").write_text("\n\n".join(paragraphs))
-        with SqliteIndex(tmp_path / "index.db", toy := Toy()) as index:
+        with open_index(toy := Toy()) as index:
             index.sync.add(Splitter(12).sync.invoke(load_documents(folder)), **how)
             embedded = list(toy.seen)
             return embedded, sorted(d.text for d in index.retriever(99).sync.invoke("one two"))
@@ -111,9 +116,9 @@ def test_indexing_a_folder_again_embeds_only_new_text_and_drops_old_passages(tmp
 
 
 @pytest.mark.parametrize("order", [list, reversed])
-def test_a_documents_passages_may_arrive_one_by_one(order):
+def test_a_documents_passages_may_arrive_one_by_one(open_index, order):
     passages = Splitter(4).sync.invoke([Document(id=id, text="cat " * 12) for id in ["d", "d#1"]])
-    with SqliteIndex() as index:
+    with open_index() as index:
         for passage in order(passages):
             index.sync.add([passage])
         assert len(found(index, "cat", 99)) == 24
@@ -126,48 +131,65 @@ def test_prune_keeps_to_its_filter(index):
         index.sync.add([], prune={})
 
 
-def test_an_index_refuses_another_embedder_and_is_left_alone(tmp_path):
-    path = Path(shutil.copy(STORED, tmp_path))
+def test_an_index_refuses_another_embedder_and_is_left_alone(open_index, contents):
+    with open_index(Toy()) as index:
+        index.sync.add(SAMPLES)
+    before = contents()
     for other, said in [(Toy("new"), "the embedder 'new'"), (None, "no embedder")]:
         with pytest.raises(SearchError, match=f"'toy', and opened with {said}: open it with"):
-            SqliteIndex(path, other)
-    with SqliteIndex(path, Toy(padding=1)) as wider:
+            open_index(other)
+    with open_index(Toy(padding=1)) as wider:
         for use in [lambda: found(wider, "cat"), lambda: wider.sync.add([Document(text="new")])]:
             with pytest.raises(SearchError, match=r"vectors of 3 numbers.*gave 4"):
                 use()
-    assert path.read_bytes() == STORED.read_bytes()
+    assert contents() == before
 
 
-def test_the_first_passage_decides_the_embedder(tmp_path):
-    with SqliteIndex(tmp_path / "i", Toy()) as hybrid, SqliteIndex(tmp_path / "i") as words:
+def test_the_first_passage_decides_the_embedder(open_index):
+    with open_index(Toy()) as hybrid, open_index() as words:
         words.sync.add(SAMPLES)
         with pytest.raises(SearchError, match="was made with no embedder"):
             hybrid.sync.add(SAMPLES)
+        words.sync.add([], prune=True)
+        assert hybrid.sync.add(SAMPLES) == 3
+
+
+def test_wide_vectors_are_searched_and_reused(open_index):
+    with open_index(toy := Toy(padding=3069)) as index:
+        index.sync.add(SAMPLES)
+        index.sync.add([Document(id="moved", text=SAMPLES[1].text)])
+        assert toy.seen == [sample.text for sample in SAMPLES]
+        assert found(index, "money", 4) == ["bills", "moved", "zh", "pets"]
 
 
 @pytest.mark.parametrize("given", [[[1]], [[1], [1, 2]], [[1], [math.nan]], [[], []], None])
-async def test_a_faulty_embedder_is_named(given):
+async def test_a_faulty_embedder_is_named(open_index, given):
     class Faulty(Toy):
         async def invoke(self, texts):
             return given
 
-    with pytest.raises(SearchError, match="'toy' did not give 2 usable vectors"):
-        await SqliteIndex(embedder=Faulty()).add(SAMPLES[:2])
+    with (
+        pytest.raises(SearchError, match="'toy' did not give 2 usable vectors"),
+        open_index(Faulty()) as index,
+    ):
+        await index.add(SAMPLES[:2])
     with pytest.raises(TypeError, match="an embedder has a `model` name"):
-        SqliteIndex(embedder="owner/model")
+        open_index("owner/model")
 
 
-async def test_a_cancelled_add_changes_nothing(tmp_path):
+async def test_a_cancelled_add_changes_nothing(open_index, contents):
     class Stuck(Toy):
         async def invoke(self, texts):
             scope.cancel()
             await anyio.sleep_forever()
 
-    path = Path(shutil.copy(STORED, tmp_path))
-    with SqliteIndex(path, Stuck()) as index, anyio.CancelScope() as scope:
+    with open_index(Toy()) as index:
+        index.sync.add(SAMPLES)
+    before = contents()
+    with open_index(Stuck()) as index, anyio.CancelScope() as scope:
         await index.add([Document(text="new")], prune=True)
     assert scope.cancelled_caught
-    assert path.read_bytes() == STORED.read_bytes()
+    assert contents() == before
 
 
 async def test_fuse_ranks_is_a_node_from_several_rankings_to_one(index):

@@ -1,3 +1,4 @@
+import math
 import random
 import shutil
 import sqlite3
@@ -8,7 +9,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from edgewise.components import Document, RetrieverOptions, SearchError, SqliteIndex
+from edgewise.components import Document, PostgresIndex, RetrieverOptions, SearchError, SqliteIndex
 from edgewise.compose import Chain, at
 
 # index-v2.db holds these, as format 2 wrote them. It must always open, so never write it again.
@@ -24,12 +25,13 @@ SAMPLES = [
 ]
 
 
-@pytest.fixture(params=["fresh", "stored"])
+@pytest.fixture(params=["fresh", "stored", "postgres"])
 def index(request, tmp_path):
     if request.param == "stored":
         opened = SqliteIndex(shutil.copy(STORED, tmp_path))
     else:
-        opened = SqliteIndex()
+        fresh = request.param == "fresh"
+        opened = SqliteIndex() if fresh else PostgresIndex(request.getfixturevalue("dsn"))
         opened.sync.add(SAMPLES)
     with opened:
         yield opened
@@ -102,6 +104,30 @@ async def test_documents_without_ids_differ_by_text_and_metadata(index):
     assert await index.add(copies) == 2
 
 
+async def test_the_last_of_one_id_stands(index):
+    assert await index.add([Document(id="new", text=text) for text in ["ant", "bee", "bee"]]) == 2
+    assert (found(index, "ant"), found(index, "bee")) == ([], ["new"])
+
+
+async def test_odd_documents_come_back_whole(index):
+    long = random.Random(0).randbytes(9000).hex()
+    about = {"k\0": "v\0\ud800", "nan": math.nan, "big": 1e22, "long": long}
+    odd = Document(id=f"\0{long}", text=f"nul\0byte \\x00 'quote' {long}", metadata=about)
+    assert [await index.add([odd, Document(text="")]) for _ in range(2)] == [2, 0]
+    for query in ["byte", "quotes", long]:
+        [back] = await index.retriever().invoke(query)
+        assert (back.id, back.text) == (odd.id, odd.text)
+        assert repr(sorted(back.metadata.items())) == repr(sorted(about.items()))
+    assert found(index, "byte cats", filter=about) == [odd.id]
+    assert await index.delete(odd.id) == 1
+
+
+def test_any_word_matches_and_a_rare_one_counts_most(index):
+    index.sync.add(Document(id=str(n), text="common common filler") for n in range(9))
+    index.sync.add([Document(id="rare", text="rare filler filler")])
+    assert found(index, "common rare absent", top_k=3) == ["rare", "0", "1"]
+
+
 async def test_delete_by_ids_or_filter(index):
     assert await index.delete(["zh", "unknown"]) == 1
     assert await index.delete("ko") == 1
@@ -162,16 +188,15 @@ def test_a_document_that_cannot_be_stored_adds_nothing(index, fields, said):
     assert found(index, "newcomer") == []
 
 
-async def test_two_indexes_and_many_tasks_share_a_file(tmp_path):
-    path = tmp_path / "new folder" / "index.db"
-    with SqliteIndex(path) as one, SqliteIndex(path) as two:
+async def test_two_indexes_and_many_tasks_share_their_documents(open_index):
+    with open_index() as one, open_index() as two:
         async with anyio.create_task_group() as group:
             for n in range(20):
                 group.start_soon([one, two][n % 2].add, [Document(text=f"note {n}")])
                 group.start_soon(one.retriever().invoke, "note")
     with pytest.raises(SearchError, match="is closed"):
         await one.retriever().invoke("note")
-    with SqliteIndex(path) as again:
+    with open_index() as again:
         assert len(await again.retriever(top_k=99).invoke("note")) == 20
 
 

@@ -1,0 +1,118 @@
+"""What an index needs of the place that keeps its passages, and the rules that all such share."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import Protocol
+
+from pydantic import JsonValue, TypeAdapter, ValidationError
+
+from .documents import Document
+from .errors import SearchError
+from .filters import Condition
+
+_METADATA = TypeAdapter(dict[str, JsonValue])
+# The numbers of passages, and their scores.
+Ranking = list[tuple[int, float]]
+
+
+class Store(Protocol):
+    """Calls block, and may come from any thread. Each write is all or nothing."""
+
+    def vectors_for(self, documents: list[Document]) -> dict[str, bytes | None]:
+        """Each distinct text to embed, with its vector if the index already has one."""
+
+    def add(
+        self,
+        documents: list[Document],
+        vectors: Mapping[str, bytes],
+        prune: list[Condition] | None,
+    ) -> int:
+        """Replace by id, and remove what is `outdated`. Gives how many were new or changed."""
+
+    def delete(self, ids: list[str] | None, conditions: list[Condition]) -> int:
+        """Gives how many were removed."""
+
+    def search(
+        self, query: str, vector: bytes | None, count: int, conditions: list[Condition]
+    ) -> list[list[Document]]:
+        """The best passages by words and, given the query's vector, the best by meaning."""
+
+    def close(self) -> None:
+        """Later calls raise `SearchError`."""
+
+
+def outdated(
+    added: list[Document],
+    prune: list[Condition] | None,
+    passing: Callable[[list[Condition]], list[tuple[int, str]]],
+) -> list[int]:
+    """The passages that an `add` removes. `passing` gives the numbers and ids within a filter."""
+    # Where a `Splitter` ended a document, a longer version may have left more passages.
+    ends: dict[str, int] = {}
+    for passage in added:
+        parent, _, place = passage.id.rpartition("#")
+        about = passage.metadata
+        if about.get("last") is True and about.get("parent") == parent and place.isdecimal():
+            ends[parent] = int(place)
+    stale = [] if prune is None else passing(prune)
+    for number, id in passing([Condition("parent", [*map(json.dumps, ends)])]) if ends else []:
+        parent, _, place = id.rpartition("#")
+        if parent in ends and place.isdecimal() and int(place) > ends[parent]:
+            stale.append((number, id))
+    kept = {document.id for document in added}
+    return [number for number, id in stale if id not in kept]
+
+
+def check_model(index: str, stored: str | None, model: str | None) -> None:
+    if stored != model:
+        made, given = (
+            "no embedder" if name is None else f"the embedder {name!r}" for name in (stored, model)
+        )
+        raise SearchError(
+            f"the index {index} was made with {made}, and opened with {given}: "
+            f"open it with {made}, or make another index"
+        )
+
+
+def check_width(index: str, model: str | None, stored: int, vectors: Iterable[bytes]) -> int:
+    """Gives the one width of the `stored` vectors and these. 0 stands for having none."""
+    usual, *others = dict.fromkeys(filter(None, [stored, *(len(v) // 4 for v in vectors)])) or [0]
+    if others:
+        raise SearchError(
+            f"the index {index} has vectors of {usual} numbers, and the embedder {model!r} gave "
+            f"{others[0]}: use the model and settings that it was made with, or make another index"
+        )
+    return usual
+
+
+def digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+
+
+def searched_text(document: Document) -> str:
+    title = document.metadata.get("title")
+    return (
+        (f"{title}\n{document.text}" if title else document.text).encode(errors="replace").decode()
+    )
+
+
+def stored_metadata(document: object) -> str:
+    if not isinstance(document, Document):
+        raise TypeError(f"add takes a list of Documents, but one item is {type(document).__name__}")
+    try:
+        _METADATA.validate_python(document.metadata)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise SearchError(
+            f"nothing was added: the metadata {fault['loc'][0]!r} of document {document.id!r} "
+            f"holds a {type(fault['input']).__name__}; use str, number, bool, None, list or dict"
+        ) from None
+    try:
+        f"{document.id}{document.text}{''.join(document.metadata)}".encode()
+    except UnicodeEncodeError:
+        raise SearchError(
+            f"nothing was added: document {document.id!r} holds half a surrogate pair; "
+            "decode its source again with the right encoding"
+        ) from None
+    return json.dumps(document.metadata, sort_keys=True)
