@@ -9,17 +9,22 @@ RUN = $(UV) run --all-extras $(RELINK)
 export UV_PYTHON := $(PYTHON)
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: help demo test lint bench servers
+.PHONY: help demo test lint bench bench-fleet servers demo-fleet
 
 help:
 	@echo "make demo     answer a question about these docs with a RAG graph"
+	@echo "              (demo-fleet: the same on two workers, with PostgreSQL and Temporal)"
 	@echo "make test     run the tests (ARGS='-k mermaid' goes to pytest)"
 	@echo "make lint     run ruff, mypy and import-linter"
 	@echo "make bench    measure against other libraries (ARGS=chain picks a workload)"
+	@echo "              (bench-fleet: measure the workers)"
 	@echo "make servers  install the Mermaid parser, models, llama.cpp, PostgreSQL and Temporal, for the tests"
 
 demo: $(UV)
 	$(RUN) --no-dev python examples/rag.py docs "How do I send each member of a union to its own node?"
+
+demo-fleet: $(UV) .servers/postgres/installed .servers/temporal/installed
+	$(RUN) --no-dev python examples/rag_fleet.py docs "How do I route by type?" "What can be stored?"
 
 test: $(UV)
 	$(RUN) pytest $(ARGS)
@@ -33,6 +38,9 @@ lint: $(UV)
 # uv keeps the peers in an environment of their own, so they never reach .venv.
 bench: $(UV)
 	$(RUN) --no-dev --with-requirements benchmarks/peers.txt python benchmarks/run.py $(ARGS)
+
+bench-fleet: $(UV) .servers/postgres/installed .servers/temporal/installed
+	$(RUN) --no-dev --with psutil python benchmarks/cluster.py
 
 $(UV):
 	$(PYTHON) -m venv --clear .tools

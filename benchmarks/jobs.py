@@ -160,7 +160,7 @@ JOBS = {
     "bytes": Job("Bytes stored by 200 such steps", partial(durable, stored=True),
                  200, "KiB", KIB, 1.25, 1.8, rounds=1),
     "build": Job("Build and compile 1,000 nodes", building,
-                 1_000, "ms", MILLI, 0.4, 1, rounds=10),
+                 1_000, "ms", MILLI, 0.4, 1, rounds=20),
     "import": Job("Import", importing, 1, "ms", MILLI, 0.75, 1.3, rounds=10),
     "first-token": Job("First token through three nested graphs", first_token, 3, "µs", MICRO),
     "awaited-stream": Job("Five stages, with a source that awaits",

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from ..compose import RunError, Runnable
+from ..compose import Runnable
 from ..fleet import worker
+from ..fleet.queue import unavailable
 from .messages import UsageError, say
 from .targets import Target
 
@@ -34,16 +35,13 @@ async def _serve(
 
     settings = ClientConfig.load_client_connect_config()
     settings["target_host"] = address = address or settings.get("target_host", "localhost:7233")
-    shown = address.rpartition("@")[2]
     try:
         client = await Client.connect(**settings)
     except (RuntimeError, ValueError) as error:
-        cause = "it takes no user or password" if "@" in address else error
-        hint = "check --address, and that the server is up"
-        raise RunError("FLEET_UNAVAILABLE", f"Temporal at {shown}: {cause}; {hint}") from None
+        raise unavailable(address, error) from None
     stop = asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with worker(client, graphs, queue=queue, limit=limit):
-        say(f"serving {', '.join(graphs)} on queue {queue} at {shown}")
+        say(f"serving {', '.join(graphs)} on queue {queue} at {address.rpartition('@')[2]}")
         await stop.wait()

@@ -53,6 +53,9 @@ def _postgres(program: str) -> str:
 class Postgres:
     """A server with pgvector, for the length of a `with` block."""
 
+    def __init__(self, *settings: str) -> None:
+        self._settings = settings
+
     def __enter__(self) -> Self:
         self.port, self.password = free_port(), secrets.token_hex(8)
         self._temporary = TemporaryDirectory()
@@ -74,7 +77,7 @@ class Postgres:
 
     def start(self) -> None:
         command = [_postgres("postgres"), "-Ddata", f"-h{HOST}", f"-p{self.port}"]
-        command += ["-k", "", "-N200"]
+        command += ["-k", "", "-N200", *(f"--{setting}" for setting in self._settings)]
         with (log := self._folder / "log").open("ab") as file:
             self._server = subprocess.Popen(command, stderr=file, **self._as)
         ask = [_postgres("pg_isready"), "-q", f"-h{HOST}", f"-p{self.port}"]

@@ -21,6 +21,7 @@ from edgewise.components import (
     Document,
     LocalEmbedder,
     OpenAIChat,
+    PostgresIndex,
     Splitter,
     SqliteIndex,
     load_documents,
@@ -49,7 +50,7 @@ def quote(docs: list[Document]) -> Iterator[str]:
         yield f"\n\n[{number}] {doc.text}"
 
 
-def build(index: SqliteIndex, model: OpenAIChat | None) -> Workflow[str, Answer]:
+def build(index: SqliteIndex | PostgresIndex, model: OpenAIChat | None) -> Workflow[str, Answer]:
     rag = Workflow[str, Answer](name="rag")
     docs = rag.add_node("retrieve", index.retriever(top_k=3), input=rag.start)
     if model is None:
@@ -62,7 +63,7 @@ def build(index: SqliteIndex, model: OpenAIChat | None) -> Workflow[str, Answer]
     return rag
 
 
-def fill(index: SqliteIndex, folder: str) -> None:
+def fill(index: SqliteIndex | PostgresIndex, folder: str) -> None:
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
     with console.status("Reading"):
         documents = load_documents(

@@ -5,6 +5,7 @@ worker, which takes the run to its next pause or its end. The caller reads the r
 
     calling    `remote`: the caller's side
     serving    `worker`: the worker's side
+    queue      what the caller asks of Temporal
     tickets    what the two write to the log, and read from it
     workflow   what Temporal runs
 """

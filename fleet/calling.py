@@ -1,22 +1,13 @@
 """`remote`: a `Runnable` that hands its runs to the workers, and waits for them."""
 
 import asyncio
-import logging
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
-import anyio
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
-from temporalio.exceptions import ActivityError, RetryState
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.client import Client
 
 from ..compose import START, Context, Interrupted, Resume, RunError, Runnable, Snapshot
 from ..compose.build.functions import only
@@ -29,14 +20,12 @@ from ..compose.plan.model import Arguments, Call, declared_types
 from ..compose.plan.sources import Adapted, Ref
 from ..compose.runtime.context import Turn
 from ..compose.runtime.pipe import Pipe
+from .queue import Queue
 from .tickets import Answers, Tickets, busy, open_ticket
-from .workflow import ATTEMPTS, QUEUE, Order, Refusal, RunWorkflow
+from .workflow import QUEUE, Order
 
 I = TypeVar("I")
 O = TypeVar("O")
-
-_RPC_TIMEOUT = timedelta(seconds=10)
-_WARN_SECONDS = 10
 
 
 class RemoteError(RunError):
@@ -57,7 +46,7 @@ def remote(
     its nodes runs here. The output comes as one chunk. Cancelling a call cancels its run.
     """
     tickets = Tickets(app)
-    caller = _Caller(client, tickets, name or app.name, queue)
+    caller = _Caller(Queue(client, queue), tickets, name or app.name)
     made = Runnable[I, O](caller.invoke, name=caller.name)
     node, inner = made._node, app._node
     # Fields are stored as a mapping, which the worker then binds to the parameters.
@@ -89,8 +78,8 @@ class _Passing(Storage):
 
 
 class _Caller:
-    def __init__(self, client: Client, tickets: Tickets, name: str, queue: str) -> None:
-        self.client, self.tickets, self.name, self.queue = client, tickets, name, queue
+    def __init__(self, queue: Queue, tickets: Tickets, name: str) -> None:
+        self.queue, self.tickets, self.name = queue, tickets, name
 
     async def invoke(self, value: Any, ctx: Context) -> Any:
         try:
@@ -140,17 +129,20 @@ class _Caller:
     async def run(self, thread_id: str, given: Any, options: Sequence[object], now: Story) -> Story:
         """Have the run taken to its next pause or its end, and give the thread as it is then."""
         ticket = earlier = open_ticket(now)
-        if earlier and await self.is_running(earlier):
+        if earlier and await self.queue.is_running(earlier):
             if not (isinstance(given, Resume) and given == Resume()):
                 raise busy(thread_id)
         else:
             ticket = await self.tickets.post(thread_id, given, options, earlier)
         assert ticket
         try:
-            refusal = await self.wait(thread_id, ticket, start=ticket != earlier)
+            order = Order(self.name, self.tickets.fingerprint, thread_id, ticket)
+            refusal = await self.queue.start(order) if ticket != earlier else []
+            refusal = refusal or await self.queue.wait(order)
+        except RunError as error:  # the ticket stays open, as the run may well be going on
+            raise RunError(error.code, f"{error.args[1]}. {_going_on(thread_id)}") from None
         except asyncio.CancelledError:
-            with anyio.CancelScope(shield=True), suppress(RPCError):
-                await self.client.get_workflow_handle(ticket).cancel(rpc_timeout=_RPC_TIMEOUT)
+            await self.queue.cancel(ticket)
             await self.tickets.close(thread_id, ticket)
             raise
         story = await self.tickets.outcome(thread_id, ticket)
@@ -159,65 +151,6 @@ class _Caller:
         await self.tickets.close(thread_id, ticket)
         code, problem = refusal or ("RUN_STOPPED", "the run was stopped from elsewhere")
         raise RunError(code, f"{problem}. {_going_on(thread_id)}")
-
-    async def is_running(self, ticket: str) -> bool:
-        try:
-            found = await self.client.get_workflow_handle(ticket).describe(rpc_timeout=_RPC_TIMEOUT)
-        except RPCError as error:
-            if error.status == RPCStatusCode.NOT_FOUND:
-                return False
-            raise RunError("FLEET_UNAVAILABLE", self.unavailable(error)) from None
-        return found.status == WorkflowExecutionStatus.RUNNING
-
-    async def wait(self, thread_id: str, ticket: str, *, start: bool) -> Refusal:
-        order = Order(self.name, self.tickets.fingerprint, thread_id, ticket)
-        try:
-            if start:
-                await self.client.start_workflow(
-                    RunWorkflow.run,
-                    order,
-                    id=ticket,
-                    task_queue=self.queue,
-                    task_timeout=timedelta(seconds=5),
-                    rpc_timeout=_RPC_TIMEOUT,
-                )
-        except RPCError as error:
-            return ["FLEET_UNAVAILABLE", self.unavailable(error)]
-        watching = asyncio.create_task(self.warn_if_unserved())
-        try:
-            return await self.client.get_workflow_handle_for(RunWorkflow.run, ticket).result()
-        except RPCError as error:  # the ticket stays open, as the run may well be going on
-            problem = f"{self.unavailable(error)}. {_going_on(thread_id)}"
-            raise RunError("FLEET_UNAVAILABLE", problem) from None
-        except WorkflowFailureError as error:
-            cause = error.cause
-            if not isinstance(cause, ActivityError):
-                return ["RUN_STOPPED", "the run was cancelled or terminated in Temporal"]
-            if cause.retry_state != RetryState.MAXIMUM_ATTEMPTS_REACHED:
-                return ["RUN_STOPPED", f"the run was stopped in Temporal ({cause.cause})"]
-            return [
-                "RUN_STOPPED",
-                f"{ATTEMPTS} workers have lost this run; the last: {cause.cause}",
-            ]
-        finally:
-            watching.cancel()
-
-    async def warn_if_unserved(self) -> None:
-        """Workers may yet come, so that is no error. But the queue's name may be misspelt."""
-        await asyncio.sleep(_WARN_SECONDS)
-        request = DescribeTaskQueueRequest(
-            namespace=self.client.namespace,
-            task_queue=TaskQueue(name=self.queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-        )
-        with suppress(RPCError):
-            if not (await self.client.workflow_service.describe_task_queue(request)).pollers:
-                text = "%r is waiting, and no worker serves the queue %r"
-                logging.getLogger("edgewise").warning(text, self.name, self.queue)
-
-    def unavailable(self, error: RPCError) -> str:
-        address = self.client.service_client.config.target_host.rpartition("@")[2]
-        return f"Temporal at {address} did not take the call ({error.status.name}: {error.message})"
 
 
 def _is_a_workers(end: Record) -> bool:

@@ -21,7 +21,7 @@ def parse_mermaid():
 @pytest.fixture(scope="session")
 def postgres():
     require("PostgreSQL", (INSTALLED / "postgres/installed").exists())
-    with local_cluster.Postgres() as server:
+    with local_cluster.Postgres("fsync=off") as server:  # the machine itself never crashes here
         yield server
 
 

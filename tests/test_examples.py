@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from servers import INSTALLED, require
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -106,3 +108,14 @@ def test_the_rag_loop_answers_at_once_or_after_a_rewrite_or_gives_up():
         "Where is Oslo?",
         "  Nothing was found. (query: oslo)",
     ]
+
+
+def test_the_rag_graph_runs_on_two_workers(tmp_path):
+    for server in "postgres", "temporal":
+        require(server, (INSTALLED / server / "installed").exists())
+    (tmp_path / "owls.md").write_text("Owls hunt at night.")
+    (tmp_path / "herons.md").write_text("Herons wade in rivers.")
+    done = run("rag_fleet.py", tmp_path, "When do owls hunt?", "Who wades?")
+    sources = re.findall(r"Sources: .*?(\w+\.md)$", done.stdout, re.MULTILINE)
+    assert (done.returncode, sources) == (0, ["owls.md", "herons.md"]), done.stderr
+    assert "[1] Owls hunt at night." in done.stdout

@@ -17,6 +17,7 @@ from ..types import (
     OBJECT,
     Field,
     Param,
+    Signature,
     Type,
     arguments,
     class_of,
@@ -36,6 +37,7 @@ METHODS = ("invoke", "stream", "collect", "transform")
 _ANYTHING = Intake(ANY)
 _ASYNC = (abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 _STREAMS = (*_ASYNC, abc.Iterator, abc.Generator, Output)
+_SPECIAL = {None, Context, *_STREAMS}  # None: no one class
 # Which kind of method serves best, as (takes chunks, gives chunks), by [have][want].
 _INVOKE, _STREAM, _COLLECT, _TRANSFORM = (False, False), (False, True), (True, False), (True, True)
 _PREFERENCE = (
@@ -122,6 +124,8 @@ def read_call(
     fn: Any, who: str, scope: Scope, complain: Complain, method: str = "", *, handler: bool = False
 ) -> Call:
     found = signature(fn, scope)
+    if not handler and (call := _from_value_to_value(fn, found)):
+        return call
     for text in found.unresolved:
         message = f"an annotation of {who} cannot be resolved, and counts as Any: {text}"
         complain("UNRESOLVED_TYPE", message, "import or define that name where the function is")
@@ -142,6 +146,20 @@ def read_call(
         message = f"{who} takes chunks, which only an async function can"
         complain("BAD_NODE", message, "write it as async def f(chunks: AsyncIterator[...])")
         call.intake = _ANYTHING
+    return call
+
+
+def _from_value_to_value(fn: Any, found: Signature) -> Call | None:
+    """The commonest kind of node, which needs none of the other questions."""
+    if len(found.params) != 1 or found.returns_text or "generator" in found.style:
+        return None
+    name, takes, required, kind, unresolved = found.params[0]
+    if not required or kind != "either" or unresolved:
+        return None
+    if class_of(takes) in _SPECIAL or class_of(found.returns) in _SPECIAL:
+        return None
+    call = Call(fn, found.style, Intake(takes, "whole", {name: Field(takes)}), found.returns)
+    call.value_name, call.positional, call.direct = name, (name,), True
     return call
 
 

@@ -155,6 +155,8 @@ def lower_link(link: Link, plan: Plan, schema: Schema, complain: Complain) -> No
     """A link comes from a node or a list of them, and a router reads the state as a node does."""
     if link.router:
         link.reads = reading(link.router.intake, schema)
+    if link.kind == "edge" and type(link.source) is Ref:
+        return
     parts = link.source.items if isinstance(link.source, Items) else [link.source]
     if set(map(type, parts)) != {Ref}:
         message = f"a link of a StateGraph carries only order, so it cannot come from {link.source}"

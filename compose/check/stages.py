@@ -95,11 +95,11 @@ def item_faults(name: str, each: Each, feed: Feed) -> list[Fault]:
 
 
 def check_state(plan: Plan, node: Node, report: Report) -> None:
-    name, body = node.name, node.body
-    for role, handler in ("pre", node.pre), ("post", node.post):
-        if handler:
-            who = f"the {role} handler of {name!r}"
-            check_call_state(plan, handler, who, report, name, node.location)
+    name, body, at = node.name, node.body, node.location
+    if node.pre:
+        check_call_state(plan, node.pre, f"the pre handler of {name!r}", report, name, at)
+    if node.post:
+        check_call_state(plan, node.post, f"the post handler of {name!r}", report, name, at)
     if node.fallback:
         check_state(plan, node.fallback, report)
     if isinstance(body, Each):

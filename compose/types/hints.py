@@ -64,6 +64,9 @@ _ATOMS = {
 _ATOMS |= {id(cls): Instance(cls) for cls in (str, int, float, bool, bytes, list, dict)}
 
 
+_SIMPLE_KINDS = {type, type(typing.TypedDict("Any", {}))}  # type: ignore[operator]
+
+
 class _Absorbing(type):
     """Lets a name that is not there stand in an annotation, so that the rest can be read."""
 
@@ -219,7 +222,7 @@ class Reader:
             return _Missing
 
     def _class(self, cls: type) -> Type:
-        if type(cls) is type and "<locals>" not in cls.__qualname__:
+        if type(cls) in _SIMPLE_KINDS and "<locals>" not in cls.__qualname__:
             return _plain(cls)
         if cls is _Missing:
             self.failures += 1

@@ -31,15 +31,8 @@ from edgewise.compose import (
     first_of,
     runnable,
 )
-from edgewise.compose.checkpoint import FileCheckpointer, MemoryCheckpointer, SqliteCheckpointer
+from edgewise.compose.checkpoint import MemoryCheckpointer
 from graph_kit import DAG, both_modes, chunks, glue, graph, refused, tag
-
-
-@pytest.fixture(params=["memory", "sqlite", "file"])
-def store(request, tmp_path):
-    kind = {"sqlite": SqliteCheckpointer, "file": FileCheckpointer}.get(request.param)
-    with kind(tmp_path / "store") if kind else MemoryCheckpointer() as opened:
-        yield opened
 
 
 def kept(builder):

@@ -23,13 +23,16 @@ WORKER = Path(__file__).with_name("worker.py")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 
 
-@pytest.fixture(params=["sqlite", "file"])
+@pytest.fixture(params=["sqlite-asyncio", "file-trio", "postgres-asyncio", "postgres-trio"])
 def spawn(request):
     """Gives a process that has made its imports, and waits for `go`."""
+    server = request.getfixturevalue("postgres") if "postgres" in request.param else None
     with ExitStack() as stack:
 
         def start(job, folder, *answer):
             folder.mkdir(exist_ok=True)
+            if server and not (folder / "dsn").exists():
+                (folder / "dsn").write_text(server.new_database())
             command = [sys.executable, WORKER, job, request.param, folder, *answer]
             process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
             stack.enter_context(process)

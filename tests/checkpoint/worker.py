@@ -1,4 +1,4 @@
-"""The process that test_processes.py starts and kills: `worker.py JOB STORE FOLDER [ANSWER]`.
+"""The process that test_processes.py starts and kills: `worker.py JOB STORE-LOOP FOLDER [ANSWER]`.
 
 It prints "ready" when its imports are done, starts on a line of input, and prints how its run
 ended. Each piece of work first appends its name to FOLDER/trace, and the names of what it takes.
@@ -26,9 +26,9 @@ from edgewise.compose import (
     each,
     task,
 )
-from edgewise.compose.checkpoint import FileCheckpointer, SqliteCheckpointer
+from edgewise.compose.checkpoint import FileCheckpointer, PostgresCheckpointer, SqliteCheckpointer
 
-job, kind, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
+job, (kind, backend), folder = sys.argv[1], sys.argv[2].split("-"), Path(sys.argv[3])
 LAPS = 3
 
 
@@ -175,22 +175,31 @@ def shop():
     return Chain[str]().then(Chain[str]().then(pay), name="checkout"), "A17"
 
 
-def go_on(app, first_input):
+async def go_on(app, first_input):
     if sys.argv[4:]:
-        return app.sync.invoke(Resume(sys.argv[4]), thread_id="t")
-    if "t" not in app.sync.threads.list():
-        return app.sync.invoke(first_input, thread_id="t")
-    if (snapshot := app.sync.threads.get("t")).status == "finished":
+        return await app.invoke(Resume(sys.argv[4]), thread_id="t")
+    while store.is_claimed("t"):  # a killed process's lease is running out
+        await anyio.sleep(0.05)
+    if "t" not in await app.threads.list():
+        return await app.invoke(first_input, thread_id="t")
+    if (snapshot := await app.threads.get("t")).status == "finished":
         return snapshot.output
-    return app.sync.invoke(Resume(), thread_id="t")
+    return await app.invoke(Resume(), thread_id="t")
+
+
+def open_store():
+    if kind == "postgres":
+        return PostgresCheckpointer((folder / "dsn").read_text())
+    return {"sqlite": SqliteCheckpointer, "file": FileCheckpointer}[kind](folder / "store")
 
 
 graph, first_input = globals()[job]()
 print("ready", flush=True)
 input()
-with {"sqlite": SqliteCheckpointer, "file": FileCheckpointer}[kind](folder / "store") as store:
+with open_store() as store:
+    app = graph.compile(checkpointer=store)
     try:
-        ending = {"output": go_on(graph.compile(checkpointer=store), first_input)}
+        ending = {"output": anyio.run(go_on, app, first_input, backend=backend)}
     except Interrupted as paused:
         ending = {"asks": [[*ask.path, ask.payload] for ask in paused.interrupts]}
     except RunError as error:

@@ -13,7 +13,7 @@ PUBLIC = {
     *("StateGraph", "Command", "Send", "Overwrite", "Retry", "each"),
     *("Resume", "Interrupt", "Interrupted", "Snapshot", "task"),
     *("Event", "NodeStarted", "NodeFinished", "NodeFailed", "NodeStopped", "Chunk", "Emitted"),
-    *("EdgewiseError", "CompileError", "RunError", "Diagnostic", "GraphWarning"),
+    *("EdgewiseError", "CompileError", "RunError", "Diagnostic", "GraphWarning", "MissingExtraError"),
 }
 
 
