@@ -9,6 +9,7 @@ import struct
 import threading
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -43,11 +44,13 @@ _NEW_INDEX = (
     "INSERT INTO edgewise_indexes (name) VALUES (%(name)s)",
     """CREATE TABLE {passages} (
         number bigint PRIMARY KEY, length integer NOT NULL, key bytea NOT NULL UNIQUE,
-        content bytea NOT NULL, facts bytea[] NOT NULL, words tsvector NOT NULL,
+        content bytea NOT NULL, words tsvector NOT NULL,
         id bytea NOT NULL, text bytea NOT NULL, metadata text NOT NULL)""",
     "ALTER TABLE {passages} ALTER words SET STORAGE MAIN",  # a long row moves its text out first
     "CREATE INDEX ON {passages} USING gin (words)",
-    "CREATE INDEX ON {passages} USING gin (facts)",
+    "CREATE TABLE {facts} (fact bytea NOT NULL, number bigint NOT NULL)",
+    "CREATE INDEX ON {facts} (fact)",
+    "CREATE INDEX ON {facts} (number)",
 )
 _NEW_VECTORS = (
     """CREATE TABLE {vectors} (
@@ -58,6 +61,7 @@ _NEW_VECTORS = (
 _HEAD = "SELECT model, width, passages, length FROM edgewise_indexes WHERE name = %(name)s"
 _REMOVE = """
     WITH gone AS (DELETE FROM {passages} WHERE number = ANY(%(numbers)s) RETURNING length),
+    forgotten AS (DELETE FROM {facts} WHERE number = ANY(%(numbers)s)),
     total AS (SELECT count(*) AS passages, coalesce(sum(length), 0) AS length FROM gone)
     UPDATE edgewise_indexes i SET passages = i.passages - total.passages,
         length = i.length - total.length
@@ -68,11 +72,14 @@ _GROW = """
 # Every vector is compared: an approximate index would miss some, and most under a filter.
 _NEAREST = """
     SELECT number, -(vector OPERATOR({pgvector}.<#>) %(vector)s::{pgvector}.vector) AS score
-    FROM {vectors} WHERE {among} ORDER BY score DESC, number LIMIT %(count)s"""
+    FROM {vectors} WHERE {passes} ORDER BY score DESC, number LIMIT %(count)s"""
+# The planner takes a test of words for cheap, and would try it on every passage. And
+# compiling a plan to machine code takes longer than running it.
+_PLANNING = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
 _OPEN_LOCK = int.from_bytes(b"EWix")
 _MAX_NAME_BYTES = 63 - len("edgewise__passages")
 _MAX_WIDTH = 16_000
-_BATCH = 1000
+_BATCH = 250
 
 
 class _Head(NamedTuple):
@@ -99,7 +106,9 @@ class PostgresStore:
     ) -> None:
         _check_name(name)
         self._name, self._model = name, model
-        self._tables = {part: f"edgewise_{name}_{part}" for part in ("passages", "vectors")}
+        self._tables = {
+            part: f"edgewise_{name}_{part}" for part in ("passages", "facts", "vectors")
+        }
         self._names = {part: _quoted(table) for part, table in self._tables.items()}
         self._turn = threading.Lock()  # or waiting writers would take the searches' connections
         self._db = Database(dsn, SearchError, size=pool_size, patience=patience)
@@ -159,11 +168,11 @@ class PostgresStore:
     def _ask(
         self, db: Connection, sql: str, where: Sequence[Condition] = (), /, **values: object
     ) -> list[tuple[Any, ...]]:
-        """Run a statement, in which `{passes}` and `{among}` stand for the filter `where`."""
+        """Run a statement, in which `{passes}` stands for the filter `where`."""
         wanted = {f"f{n}": [_fact(key, v) for v in held] for n, (key, held) in enumerate(where)}
-        passes = " AND ".join(f"facts && %({name})s::bytea[]" for name in wanted) or "true"
-        among = f"number IN (SELECT number FROM {self._names['passages']} WHERE {passes})"
-        text = sql.format(passes=passes, among=among if where else "true", **self._names)
+        holds = f"number IN (SELECT number FROM {self._names['facts']} WHERE fact = ANY"
+        passes = " AND ".join(f"{holds}(%({name})s))" for name in wanted)
+        text = sql.format(passes=passes or "true", **self._names)
         # Not prepared, since the best plan depends on the words and the filter.
         cursor = db.execute(
             text.encode(), {"name": self._name, **wanted, **values}, prepare=False, binary=True
@@ -189,7 +198,7 @@ class PostgresStore:
         def work(db: Connection) -> int:
             with db.transaction():
                 # A writer that freezes or vanishes must not keep the others out for ever.
-                db.execute("SET LOCAL idle_in_transaction_session_timeout = '60s'")
+                db.execute(f"SET LOCAL idle_in_transaction_session_timeout = '60s'; {_PLANNING}")
                 self._ask(db, f"{_HEAD} FOR UPDATE")
                 return change(db)
 
@@ -249,15 +258,17 @@ class PostgresStore:
         counts = [count_words(row.document) for row in rows]
         stems = stems_of(db, (word for words in counts for word in words))
         self._remove(db, [row.number for row in rows])
-        passages, embedded = (Identifier(table).as_string() for table in self._tables.values())
-        with db.cursor().copy(f"COPY {passages} FROM STDIN".encode()) as copy:
+        with self._copy(db, "passages", "text") as copy:
             for (number, document, metadata, content), words in zip(rows, counts, strict=True):
-                about = [_fact(key, value) for key, value in facts(document.metadata)]
-                found_by = digest(document.id), content, about, tsvector(words, stems)
+                found_by = digest(document.id), content, tsvector(words, stems)
                 whole = document.id.encode(), document.text.encode(), metadata
                 copy.write_row((number, words.total(), *found_by, *whole))
+        with self._copy(db, "facts", "text") as copy:
+            for row in rows:
+                for key, value in set(facts(row.document.metadata)):
+                    copy.write_row((_fact(key, value), row.number))
         if vectors:
-            with db.cursor().copy(f"COPY {embedded} FROM STDIN (FORMAT binary)".encode()) as copy:
+            with self._copy(db, "vectors", "binary") as copy:
                 copy.set_types(["bigint", "bytea", "bytea"])
                 for row in rows:
                     text = searched_text(row.document)
@@ -265,6 +276,10 @@ class PostgresStore:
                     copy.write_row((row.number, digest(text), vector))
         length = sum(words.total() for words in counts)
         self._ask(db, _GROW, model=self._model, width=width, passages=len(rows), length=length)
+
+    def _copy(self, db: Connection, part: str, form: str) -> AbstractContextManager[psycopg.Copy]:
+        table = Identifier(self._tables[part]).as_string()
+        return db.cursor().copy(f"COPY {table} FROM STDIN (FORMAT {form})".encode())
 
     def _passing(self, db: Connection, conditions: list[Condition]) -> list[tuple[int, str]]:
         rows = self._ask(db, "SELECT number, id FROM {passages} WHERE {passes}", conditions)
@@ -288,8 +303,7 @@ class PostgresStore:
     ) -> list[list[Document]]:
         def work(db: Connection) -> list[list[Document]]:
             with db.transaction():
-                # Compiling a plan to machine code takes longer than the search.
-                db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SET LOCAL jit = off")
+                db.execute(f"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; {_PLANNING}")
                 rankings = [self._by_words(db, query, count, conditions)]
                 if vector is not None:
                     rankings.append(self._by_meaning(db, vector, count, conditions))

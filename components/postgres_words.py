@@ -30,11 +30,11 @@ BM25 = """
         ln(1 + (%(passages)s - holders + 0.5::float8) / (holders + 0.5::float8))
         * uses * 2.2 / (uses + 0.3 + 0.9::float8 * length / %(usual_length)s)) AS score
     FROM (
-        SELECT number, length, cardinality(positions)::float8 AS uses, {passes} AS passes,
+        SELECT number, length, cardinality(positions)::float8 AS uses,
             count(*) OVER (PARTITION BY lexeme COLLATE "C") AS holders
         FROM {passages}, unnest(ts_filter(setweight(words, 'A', %(stems)s::text[]), '{{a}}'))
         WHERE words @@ %(any_stem)s::tsquery) AS hits
-    WHERE passes GROUP BY number ORDER BY score DESC, number LIMIT %(count)s"""
+    WHERE {passes} GROUP BY number ORDER BY score DESC, number LIMIT %(count)s"""
 
 
 def _plain(term: str) -> str:

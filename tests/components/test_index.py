@@ -143,6 +143,7 @@ async def test_delete_by_ids_or_filter(index):
     [
         ({"tenant": "a"}, ["cats"]),
         ({"tenant": ["a", "b"]}, ["cats", "dogs"]),
+        ({"tenant": ["a", *range(70_000)]}, ["cats"]),
         ({"tenant": []}, []),
         ({"tenant": None}, []),
         ({"tenant": "a", "n": 2}, []),
