@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -21,7 +21,7 @@ from ..compose.plan.sources import Adapted, Ref
 from ..compose.runtime.context import Turn
 from ..compose.runtime.pipe import Pipe
 from .queue import Queue
-from .tickets import Answers, Tickets, busy, open_ticket
+from .tickets import WORKERS_OWN, Answers, Tickets, open_ticket
 from .workflow import QUEUE, Order
 
 I = TypeVar("I")
@@ -82,75 +82,89 @@ class _Caller:
         self.queue, self.tickets, self.name = queue, tickets, name
 
     async def invoke(self, value: Any, ctx: Context) -> Any:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            raise RunError("BAD_OPTION", "Temporal's client needs asyncio, not trio") from None
-        turn, options = ctx._turn, ctx.options(object)
-        value = dict(value) if type(value) is Arguments else value
-        named = None if turn.parent else ctx.thread_id
-        if turn.run.journal:
-            thread_id = ctx.key
-            story = await self.inside(turn, turn.run.journal, thread_id, value, options)
-        elif named is not None:
-            thread_id = check_thread_id(named)
-            story = await self.run(thread_id, value, options, await self.tickets.latest(thread_id))
-        elif isinstance(value, Resume):
+        self.queue.check_caller()
+        turn, storage = ctx._turn, self.tickets.storage
+        named, journal = None if turn.parent else ctx.thread_id, turn.run.journal
+        if isinstance(value, Resume) and named is None:
             raise RunError("UNKNOWN_THREAD", "Resume needs the thread_id= of the paused run")
+        made = ctx.key if journal else os.urandom(12).hex()  # a rerun finds its thread again
+        options = [each for each in ctx.options(object) if id(each) not in WORKERS_OWN.get()]
+        visit = _Visit(self, made if named is None else check_thread_id(named), options)
+        visit.is_named = named is not None
+        value = dict(value) if type(value) is Arguments else value
+        if journal:  # recorded first, as a rerun could not find what is deleted
+            output = await journal.once(
+                turn, "remote", lambda _: visit.inside(turn, journal, value)
+            )
         else:
-            thread_id = os.urandom(12).hex()
-            story = await self.run(thread_id, value, options, Story())
-        storage = self.tickets.storage
-        if story.end and "message" in story.end:
-            raise _failure(turn, story.end, thread_id)
-        if story.status == "paused":
-            raise Interrupted(thread_id, storage.interrupts(story, {}))
-        output = Snapshot(storage, thread_id, story, "finished").output
-        if named is None:
-            async with Thread(storage.store, thread_id, load=False) as thread:
-                await thread.delete()
+            output = await visit.alone(turn, value)
+        if not visit.is_named:
+            with suppress(RunError):
+                async with Thread(storage.store, visit.thread_id, load=False) as thread:
+                    await thread.delete()
         return output
 
-    async def inside(
-        self, turn: Turn, journal: Journal, thread_id: str, value: Any, options: Sequence[object]
-    ) -> Story:
-        """As a node of a stored run: a rerun finds its thread again, and its questions go up."""
-        story = await self.tickets.latest(thread_id)
-        if story.status in (None, "failed"):
-            story = await self.run(thread_id, Resume() if story.run else value, options, story)
-        refusal = None
-        while story.status == "paused":
-            asked = self.tickets.storage.interrupts(story, {})
-            answers = journal.relay(turn, story.open, [each.payload for each in asked], refusal)
-            story = await self.run(thread_id, Answers(answers), options, story)
-            refusal = (story.end or {}).get("message")
-        return story
 
-    async def run(self, thread_id: str, given: Any, options: Sequence[object], now: Story) -> Story:
-        """Have the run taken to its next pause or its end, and give the thread as it is then."""
-        ticket = earlier = open_ticket(now)
-        if earlier and await self.queue.is_running(earlier):
-            if not (isinstance(given, Resume) and given == Resume()):
-                raise busy(thread_id)
+class _Visit:
+    """One call, on one thread."""
+
+    def __init__(self, caller: _Caller, thread_id: str, options: list[object]) -> None:
+        self.queue, self.tickets, self.graph = caller.queue, caller.tickets, caller.name
+        self.thread_id, self.options = thread_id, options
+        self.is_named = False
+
+    async def alone(self, turn: Turn, value: Any) -> Any:
+        waits = isinstance(value, Resume) and value == Resume()
+        if waits and (ticket := open_ticket(await self.tickets.latest(self.thread_id))):
+            story = await self.wait(ticket)  # for another caller's run, so it cancels nothing
         else:
-            ticket = await self.tickets.post(thread_id, given, options, earlier)
-        assert ticket
+            story = await self.run(value)
+        self.is_named = not story.run.get("unnamed")
+        return self.result(turn, story)
+
+    async def inside(self, turn: Turn, journal: Journal, value: Any) -> Any:
+        """As a node of a stored run, whose questions the remote graph's become."""
+        story, refusal = await self.tickets.latest(self.thread_id), None
+        if story.status in (None, "failed"):
+            story = await self.run(Resume() if story.run else value, open_ticket(story))
+        while story.status == "paused":
+            payloads = [each.payload for each in self.tickets.storage.interrupts(story, {})]
+            story = await self.run(Answers(journal.relay(turn, story.open, payloads, refusal)))
+            refusal = (story.end or {}).get("message")
+        return self.result(turn, story)
+
+    async def run(self, given: Any, posted: str | None = None) -> Story:
+        """Have the run taken to its next pause or its end, and give the thread as it is then."""
+        ticket = posted or os.urandom(12).hex()
         try:
-            order = Order(self.name, self.tickets.fingerprint, thread_id, ticket)
-            refusal = await self.queue.start(order) if ticket != earlier else []
-            refusal = refusal or await self.queue.wait(order)
-        except RunError as error:  # the ticket stays open, as the run may well be going on
-            raise RunError(error.code, f"{error.args[1]}. {_going_on(thread_id)}") from None
+            if not posted:
+                await self.tickets.post(self.thread_id, ticket, given, self.options, self.is_named)
+            return await self.wait(ticket)
         except asyncio.CancelledError:
             await self.queue.cancel(ticket)
-            await self.tickets.close(thread_id, ticket)
+            await self.tickets.close(self.thread_id, ticket)
             raise
-        story = await self.tickets.outcome(thread_id, ticket)
+
+    async def wait(self, ticket: str) -> Story:
+        order = Order(self.graph, self.tickets.fingerprint, self.thread_id, ticket)
+        try:
+            refusal = await self.queue.run(order)
+            story = await self.tickets.outcome(self.thread_id, ticket)
+        except RunError as error:  # the ticket stays open, as the run may well be going on
+            raise RunError(error.code, f"{error.args[1]}. {_going_on(self.thread_id)}") from None
         if story and story.end and _is_a_workers(story.end):
             return story
-        await self.tickets.close(thread_id, ticket)
+        await self.tickets.close(self.thread_id, ticket)
         code, problem = refusal or ("RUN_STOPPED", "the run was stopped from elsewhere")
-        raise RunError(code, f"{problem}. {_going_on(thread_id)}")
+        raise RunError(code, f"{problem}. {_going_on(self.thread_id)}")
+
+    def result(self, turn: Turn, story: Story) -> Any:
+        storage = self.tickets.storage
+        if story.end and "message" in story.end:
+            raise _failure(turn, story.end, self.thread_id)
+        if story.status == "paused":
+            raise Interrupted(self.thread_id, storage.interrupts(story, {}))
+        return Snapshot(storage, self.thread_id, story, "finished").output
 
 
 def _is_a_workers(end: Record) -> bool:
@@ -158,13 +172,13 @@ def _is_a_workers(end: Record) -> bool:
 
 
 def _going_on(thread_id: str) -> str:
-    return f"The run is kept: go on with invoke(Resume(), thread_id={thread_id!r:.80})"
+    return f"Go on with invoke(Resume(), thread_id={thread_id!r:.80})"
 
 
 def _failure(turn: Turn, end: Record, thread_id: str) -> RunError:
     message = end["message"]
     error = RunError(end["code"], message) if "code" in end else RemoteError(end["error"], message)
-    if end["status"] == "failed" and not turn.parent:
+    if "code" not in end and not turn.parent:
         note(error, _going_on(thread_id))
     for name in end["path"]:
         turn = Turn(turn.run, turn, name, 1, None)

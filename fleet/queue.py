@@ -7,12 +7,14 @@ from contextlib import suppress
 from datetime import timedelta
 
 import anyio
+from temporalio import activity
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ActivityError, RetryState
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from ..compose import RunError
 from .workflow import ATTEMPTS, Order, Refusal, RunWorkflow
@@ -26,26 +28,31 @@ class Queue:
     def __init__(self, client: Client, name: str) -> None:
         self.client, self.name = client, name
 
-    async def start(self, order: Order) -> Refusal:
+    def check_caller(self) -> None:
         try:
-            await self.client.start_workflow(
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise RunError("BAD_OPTION", "Temporal's client needs asyncio, not trio") from None
+        if activity.in_activity() and activity.info().task_queue == self.name:
+            problem = f"a run on queue {self.name!r} would wait for another there, and may deadlock"
+            raise RunError("BAD_OPTION", f"{problem}; nest the graph itself, or use another queue")
+
+    async def run(self, order: Order) -> Refusal:
+        """Start the ticket's workflow, unless it is running, and wait for it."""
+        watching = asyncio.create_task(self._warn_if_unserved(order.graph))
+        try:
+            started = await self.client.start_workflow(
                 RunWorkflow.run,
                 order,
                 id=order.ticket,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 task_queue=self.name,
                 task_timeout=timedelta(seconds=5),
                 rpc_timeout=_RPC_TIMEOUT,
             )
+            return await started.result()
         except _UNANSWERED as error:
-            return list(self._unavailable(error).args)
-        return []
-
-    async def wait(self, order: Order) -> Refusal:
-        watching = asyncio.create_task(self._warn_if_unserved(order.graph))
-        try:
-            return await self.client.get_workflow_handle_for(RunWorkflow.run, order.ticket).result()
-        except _UNANSWERED as error:
-            raise self._unavailable(error) from None
+            raise unavailable(self.client.service_client.config.target_host, error) from None
         except WorkflowFailureError as error:
             cause = error.cause
             if not isinstance(cause, ActivityError):
@@ -60,15 +67,6 @@ class Queue:
         with anyio.CancelScope(shield=True), suppress(*_UNANSWERED):
             await self.client.get_workflow_handle(ticket).cancel(rpc_timeout=_RPC_TIMEOUT)
 
-    async def is_running(self, ticket: str) -> bool:
-        try:
-            found = await self.client.get_workflow_handle(ticket).describe(rpc_timeout=_RPC_TIMEOUT)
-        except _UNANSWERED as error:
-            if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
-                return False
-            raise self._unavailable(error) from None
-        return found.status == WorkflowExecutionStatus.RUNNING
-
     async def _warn_if_unserved(self, graph: str) -> None:
         """Workers may yet come, so that is no error. But the queue's name may be misspelt."""
         await asyncio.sleep(_WARN_SECONDS)
@@ -81,9 +79,6 @@ class Queue:
             if not (await self.client.workflow_service.describe_task_queue(request)).pollers:
                 text = "%r is waiting, and no worker serves the queue %r"
                 logging.getLogger("edgewise").warning(text, graph, self.name)
-
-    def _unavailable(self, error: Exception) -> RunError:
-        return unavailable(self.client.service_client.config.target_host, error)
 
 
 def unavailable(address: str, error: Exception) -> RunError:

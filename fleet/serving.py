@@ -19,7 +19,8 @@ from ..compose.errors import suggest
 from ..compose.runtime.context import Turn, blamed
 from ..compose.runtime.entry import Entry
 from ..compose.runtime.group import is_cancel
-from .tickets import Tickets, ticket_of
+from .calling import RemoteError
+from .tickets import WORKERS_OWN, Tickets, ticket_of
 from .workflow import ACTIVITY, HEARTBEAT_SECONDS, QUEUE, Order, Refusal, RunWorkflow
 
 
@@ -54,6 +55,7 @@ def worker(
         if order.fingerprint != served[name].fingerprint:
             problem = f"{who} has another version of {name!r}: its nodes, types or links differ"
             return ["GRAPH_CHANGED", f"{problem}; deploy one version on each queue"]
+        WORKERS_OWN.set(frozenset(map(id, shared)))
         beating = asyncio.create_task(_beat())
         try:
             return await _take_on(storages[name], order, shared)
@@ -138,6 +140,8 @@ class _Serving(Storage):
         if is_cancel(error):
             return None
         record: Record = {"error": type(error).__name__, "path": list(blamed(error))}
+        if isinstance(error, RemoteError):
+            return record | {"error": error.type_name, "message": error.message}
         if isinstance(error, RunError):
             return record | {"code": error.code, "message": str(error.args[1])}
         return record | {"message": str(error)}

@@ -3,9 +3,9 @@
 It is open until the log has an `end`. So a worker that comes twice, or late, runs nothing.
 """
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import anyio
@@ -19,6 +19,8 @@ from ..compose.durable.story import Record, Story
 from ..compose.durable.thread import Thread, off_loop
 from ..compose.runtime.context import Run, Turn
 
+# The ids of a worker's own options, which its runs must not pass on to other workers.
+WORKERS_OWN = ContextVar[frozenset[int]]("edgewise.options", default=frozenset())
 CLOSING_SECONDS = 8  # for a cancelled worker to let go, or a dead one's claim to run out
 
 
@@ -37,15 +39,13 @@ class Tickets:
         self.fingerprint = fingerprint(app._node)
 
     async def post(
-        self, thread_id: str, given: Any, options: Sequence[object], replacing: str | None
-    ) -> str:
-        """Store an input, a `Resume` or `Answers` under a new ticket, and give its id."""
-        storage, ticket = self.storage, os.urandom(12).hex()
-        record = {"kind": "ticket", "id": ticket, "value": self._encoded(options)}
+        self, thread_id: str, ticket: str, given: Any, options: Sequence[object], is_named: bool
+    ) -> None:
+        """Store an input, a `Resume` or `Answers` under a new ticket."""
+        storage, record = self.storage, {"kind": "ticket", "id": ticket}
         turn = Turn(Run(thread_id=thread_id), None, storage.node.name, 1, None)
         async with Thread(storage.store, thread_id) as thread:
-            if open_ticket(thread.story) != replacing:
-                raise busy(thread_id)
+            thread.must_not_be_queued()
             if isinstance(given, Answers):
                 thread.add({"kind": "resume"}, *given)
             elif isinstance(given, Resume):
@@ -54,10 +54,9 @@ class Tickets:
                 if thread.story.state:  # the worker starts from it, and reads nothing older
                     thread.log.may_restart()
                     thread.add(thread.story.state)
-                storage.begin(thread, turn, given, False, True)
-            thread.add(record)
+                storage.begin(thread, turn, given, False, is_named)
+            thread.add(record | {"value": self._encoded(options)})
             await thread.flush()
-        return ticket
 
     def _encoded(self, options: Sequence[object]) -> list[object]:
         try:
@@ -94,8 +93,9 @@ class Tickets:
     async def close(self, thread_id: str, ticket: str) -> None:
         """Mark the run as failed, unless it has ended. `Resume()` then goes on with it."""
         with anyio.move_on_after(CLOSING_SECONDS, shield=True), suppress(RunError):
-            while not await self._close(thread_id, ticket):
-                await anyio.sleep(0.05)
+            if open_ticket(await self.latest(thread_id)) == ticket:
+                while not await self._close(thread_id, ticket):
+                    await anyio.sleep(0.05)
 
     async def _close(self, thread_id: str, ticket: str) -> bool:
         try:
@@ -120,8 +120,3 @@ def ticket_of(story: Story) -> str | None:
 
 def open_ticket(story: Story) -> str | None:
     return None if story.end else ticket_of(story)
-
-
-def busy(thread_id: str) -> RunError:
-    problem = f"another run has thread {thread_id!r:.80}"
-    return RunError("THREAD_BUSY", f"{problem}; wait for it with Resume(), or until it ends")

@@ -91,6 +91,9 @@ def _read_and_write(node: Node, schema: Schema, complain: Complain) -> None:
         inner = part.body if part and type(part.body) is Plan else None
         if part and inner and inner.schema and not (node.into or node.post or inner.into):
             part.hands_back, part.shared_fields = schema, _fields_of(inner, inner.schema)
+        elif part and not inner and part.body.intake.schema and not (node.into or node.post):
+            message = f"{node.name!r} is a remote StateGraph, which cannot hand back its changes"
+            complain("BAD_NODE", message, "store its whole result with into=, or pick with post=")
     if node.input is None:
         node.reads_state = True
         node.input = reading(node.intake, schema)

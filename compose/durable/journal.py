@@ -161,7 +161,7 @@ class Journal:
             "at": at,
             "id": earlier["id"] if earlier else digest((turn.run.seed, self.thread.id, at)),
             "path": list(turn.path),
-            "order": [str(t.mark).zfill(9) + str(t.visit).zfill(9) for t in lineage],
+            "order": _order(turn),
             "under": [t.key for t in lineage] if stop != "after" else [],
             "value": codec.encode(payload, f"the question of {show_path(turn.path)}"),
         }
@@ -183,7 +183,10 @@ class Journal:
             self.refusal = RunError("BAD_ANSWER", refusal, turn.path)
         for ask, payload in zip(asks, payloads, strict=True):
             here = {"at": f"{turn.key}:{ask['id']}", "path": [*turn.path, *ask["path"]]}
-            self.thread.add(ask | here | {"under": [t.key for t in turn.lineage()]})
+            here["order"] = [*_order(turn), *ask["order"]]
+            self.thread.add(
+                ask | here | {"under": [t.key for t in turn.lineage()], "relayed": True}
+            )
             self.asked[ask["id"]] = payload
         raise Halted
 
@@ -238,6 +241,10 @@ class Journal:
     @property
     def next(self) -> list[str]:
         return list(+self.unfinished)
+
+
+def _order(turn: Turn) -> list[str]:
+    return [str(t.mark).zfill(9) + str(t.visit).zfill(9) for t in turn.lineage()]
 
 
 def _shown(job: Job) -> Any:

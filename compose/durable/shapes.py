@@ -5,6 +5,7 @@ from ..plan.model import Each, Node, Plan, every_node
 from ..plan.scheduler import Job
 from ..plan.sources import Const, Fields, Pick, Ref, Source, walk
 from ..runtime.context import Turn, digest
+from ..types import fields
 from .story import Record
 from .thread import Thread
 
@@ -44,15 +45,11 @@ class Shapes:
 
 def fingerprint(root: Node) -> str:
     """Of a graph's nodes, types and links. Functions and constants do not count."""
-    parts = [
-        (
-            path,
-            _shape(node),
-            str(node.output),
-            sorted(_outline(feed.written) for feed in node.feeds),
-        )
-        for path, node in every_node(root)
-    ]
+    parts: list[object] = []
+    for path, node in every_node(root):
+        known = [fields(t) or {} for t in (node.intake.type, node.output)]
+        parts += path, _shape(node), sorted(_outline(feed.written) for feed in node.feeds)
+        parts += str(node.output), [{k: str(f.type) for k, f in each.items()} for each in known]
     return digest(parts)
 
 

@@ -102,6 +102,7 @@ class Storage:
     def begin(
         self, thread: Thread, turn: Turn, given: Any, chunks: bool, is_named: bool
     ) -> Journal:
+        thread.must_not_be_queued()
         if thread.story.status == "paused":
             problem = f"thread {thread.id!r:.80} is paused, and takes no new input"
             hint = "answer with Resume(...), or drop the pause with app.threads.abandon"

@@ -169,6 +169,11 @@ class Thread:
     async def delete(self) -> None:
         await off_loop(lambda: self.store.delete(self.id, self.owner))
 
+    def must_not_be_queued(self) -> None:
+        if self.story.ticket and not self.story.end:
+            problem = f"thread {self.id!r:.80} has a run on the fleet"
+            raise RunError("THREAD_BUSY", f"{problem}; wait for it with Resume(), or abandon it")
+
     def must_exist(self) -> Story:
         return must_exist(self.story, self.id)
 

@@ -49,6 +49,7 @@ class Threads:
     async def update(self, thread_id: str, changes: Mapping[str, Any]) -> None:
         """Change fields of the state. In a `StateGraph` the changes go through the reducers."""
         async with Thread(self._store, thread_id) as thread:
+            thread.must_not_be_queued()
             story, storage = thread.must_exist(), self._storage
             records = update_records(story, storage.node, storage.codec, changes)
             crashed = {"kind": "end", "status": "failed", "next": story.next}
@@ -80,6 +81,9 @@ class Threads:
                 raise RunError("BAD_OPTION", f"thread {to!r:.80} exists; fork to another id")
             kept = records[: at._position if at else None]
             copy.add(*({k: v for k, v in record.items() if k != "unnamed"} for record in kept))
+            if any("relayed" in ask for ask in copy.story.open):
+                problem = "the thread waits inside a remote graph, whose run cannot be copied"
+                raise RunError("BAD_OPTION", f"{problem}; fork from before that node, with at=")
             if not must_exist(copy.story, thread_id).end:
                 copy.add({"kind": "end", "status": "paused", "next": copy.story.next})
             await copy.flush()

@@ -29,7 +29,8 @@ def mypy(folder):
 
 
 def pyright(folder):
-    (folder / "pyrightconfig.json").write_text('{"typeCheckingMode": "strict"}')
+    settings = {"typeCheckingMode": "strict", "extraPaths": [str(EXAMPLES[0].parent)]}
+    (folder / "pyrightconfig.json").write_text(json.dumps(settings))
     options = "--outputjson", "--pythonpath", sys.executable
     report = json.loads(run(folder, "-m", "pyright", *options, *FILES).stdout)
     assert report["summary"]["filesAnalyzed"] == len(FILES)

@@ -26,6 +26,7 @@ from edgewise.compose import (
     RunError,
     StateGraph,
     at,
+    each,
     runnable,
 )
 from edgewise.compose.checkpoint import MemoryCheckpointer, PostgresCheckpointer
@@ -136,8 +137,8 @@ async def test_pauses_behave_as_they_do_in_one_process(served):
         assert (await pause(app.invoke(Resume(answers={a.id: 1}), **here))).interrupts == [b]
         assert not (await pause(app.invoke(Resume(2), **here))).interrupts[0].takes_answer
         assert await app.invoke(Resume(), **here) == {"a": "n?:1", "b": "n?:2"}
-        for settings, code in (here, "ALREADY_FINISHED"), ({}, "UNKNOWN_THREAD"):
-            with pytest.raises(RunError, match=code):
+        for settings in here, {}:  # a thread whose id was made for it is gone
+            with pytest.raises(RunError, match="UNKNOWN_THREAD"):
                 await app.invoke(Resume(), **settings)
 
 
@@ -155,6 +156,8 @@ async def test_as_a_node_its_questions_become_the_outer_graphs(served):
         outer = Chain[str]().then(app, name="far").compile(checkpointer=MemoryCheckpointer())
         [first] = (await pause(outer.invoke("tea", thread_id="t"))).interrupts
         assert (first.path, first.payload, first.expect) == (("far", "ask"), "tea", "int")
+        with pytest.raises(RunError, match="inside a remote graph"):
+            await outer.threads.fork("t")
         [second] = (await pause(outer.invoke(Resume(3), thread_id="t"))).interrupts
         assert (second.path, second.payload) == (("far", "order"), Order("tea:3", 0))
         with pytest.raises(RunError, match=r"BAD_ANSWER.*Order"):
@@ -231,6 +234,9 @@ async def test_a_queued_run_counts_as_running_and_once_cancelled_never_starts(cl
         await until(far.threads.list)
         await anyio.sleep(0.2)
         assert (await far.threads.get("t")).status == "running"
+        for intruder in far.invoke(2, thread_id="t"), app.invoke(2, thread_id="t"):
+            with pytest.raises(RunError, match="THREAD_BUSY"):
+                await intruder
         tasks.cancel_scope.cancel()
     gate.set()
     async with worker(client, {app.name: app}, queue=queue):
@@ -244,7 +250,8 @@ async def test_a_second_caller_can_wait_for_a_run_and_an_operator_can_stop_it(se
         calls = [asyncio.create_task(app.invoke(1, thread_id="t"))]
         await until(lambda: asyncio.sleep(0, seen))
         calls.append(asyncio.create_task(app.invoke(Resume(), thread_id="t")))
-        await anyio.sleep(0.3)
+        with pytest.raises(TimeoutError):  # which cancels only its own waiting
+            await asyncio.wait_for(app.invoke(Resume(), thread_id="t"), 2)
         gate.set()
         assert (await asyncio.gather(*calls), seen) == ([1, 1], ["started"])
 
@@ -341,3 +348,65 @@ async def test_a_queue_without_workers_is_pointed_out(client, queue, store, capl
     await until(lambda: asyncio.sleep(0, f"no worker serves the queue {queue!r}" in caplog.text))
     async with worker(client, {"double": app}, queue=queue):
         assert await call == 2
+
+
+async def test_a_cancel_at_any_moment_leaves_no_thread_running(client, queue, store):
+    app = remote(client, runnable(double, checkpointer=store), queue=queue)
+    for moment in range(20):
+        call = asyncio.create_task(app.invoke(1, thread_id=str(moment)))
+        await anyio.sleep(moment / 1000)
+        call.cancel()
+        await asyncio.wait([call])
+    assert {(await app.threads.get(id)).status for id in await app.threads.list()} == {"failed"}
+
+
+async def test_a_finished_run_outlives_the_outer_graphs_failure_to_store_it(served):
+    class Failing(MemoryCheckpointer):
+        failures = 1
+
+        def append(self, thread_id, owner, entry):
+            if ran and self.failures:
+                self.failures -= 1
+                raise RunError("CHECKPOINT_FAILED", "the disk is full")
+            super().append(thread_id, owner, entry)
+
+    ran = []
+    async with served(lambda n: ran.append(n) or 2 * n) as app:
+        outer = Chain[int]().then(app).compile(checkpointer=Failing())
+        with pytest.raises(RunError, match="disk is full"):
+            await outer.invoke(2, thread_id="t")
+        assert (await outer.invoke(Resume(), thread_id="t"), ran) == (4, [2])
+        assert await app.threads.list() == []
+
+
+async def test_the_questions_of_many_remote_runs_come_in_order(served):
+    async with served(ask) as app:
+        outer = runnable(each(app), checkpointer=MemoryCheckpointer())
+        paused = await pause(outer.invoke(list("abcdef")))
+    assert [asked.payload for asked in paused.interrupts] == list("abcdef")
+
+
+async def test_a_worker_may_call_another_queue_and_keeps_its_options(served, client, queue, store):
+    def inner(n: int, ctx: Context) -> float:
+        return len(ctx.options(Tenant)) / n
+
+    app = runnable(inner, checkpointer=store, types=[Tenant])
+    async with worker(client, {"inner": app}, queue=f"{queue}-2"):
+        far = remote(client, app, queue=f"{queue}-2")
+        async with served(Chain[int]().then(far), options=[Tenant("secret")]) as outer:
+            assert await outer.invoke(1) == 0
+            with pytest.raises(RemoteError) as caught:
+                await outer.invoke(0)
+            assert (caught.value.type_name, caught.value.path) == ("ZeroDivisionError", ("inner",))
+    async with served(Chain[int]().then(remote(client, app, queue=queue))) as outer:
+        with pytest.raises(RunError, match="may deadlock"):
+            await outer.invoke(1)
+
+
+async def test_a_remote_state_is_not_taken_for_changes(client, store):
+    inner, outer = StateGraph[Chat](), StateGraph[Chat]()
+    inner.add_edges(START, inner.add_node("reply", lambda state: {"said": ["hi"]}), END)
+    far = remote(client, inner.compile(checkpointer=store))
+    outer.add_edges(START, outer.add_node("far", far), END)
+    with pytest.raises(CompileError, match="cannot hand back its changes"):
+        outer.compile()
