@@ -3,6 +3,8 @@
 A page's `python` blocks run in order, in one namespace and in an empty folder, and may await. A
 `text` or `mermaid` block right after one is its output: there `...` stands for anything, and a
 place such as `app.py:12` for any file and line. A `py` block is a sketch, and must only compile.
+
+The reference of codes and the page of limits are also held against the source.
 """
 
 import ast
@@ -12,14 +14,17 @@ import re
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+import anyio.to_thread
 import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+ERRORS, LIMITS = ROOT / "docs/errors.md", ROOT / "docs/limits.md"
 PLACE = re.compile(r"(?:\S*[/\\])?[\w.-]+\.(?:py|md):\d+")
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -63,6 +68,14 @@ def matches(expected, printed):
     return re.fullmatch(pattern, normal(printed), re.DOTALL) is not None
 
 
+async def run_block(block, page, names):
+    with redirect_stdout(io.StringIO()) as printed:
+        result = eval(compiled(block, page), names)
+        if inspect.iscoroutine(result):
+            await result
+    return printed.getvalue()
+
+
 async def run_page(page, monkeypatch):
     # Dataclasses and postponed annotations look their module up by name.
     module = ModuleType("page")
@@ -71,13 +84,10 @@ async def run_page(page, monkeypatch):
         if block.language == "py":
             compiled(block, page)
         elif block.language == "python":
-            with redirect_stdout(io.StringIO()) as printed:
-                result = eval(compiled(block, page), vars(module))
-                if inspect.iscoroutine(result):
-                    await result
-            if block.output is not None and not matches(block.output, printed.getvalue()):
+            printed = await run_block(block, page, vars(module))
+            if block.output is not None and not matches(block.output, printed):
                 pytest.fail(
-                    f"{page.name}:{block.line} printed\n{printed.getvalue()}\n"
+                    f"{page.name}:{block.line} printed\n{printed}\n"
                     f"but the page shows\n{block.output}"
                 )
 
@@ -115,3 +125,98 @@ def test_only_places_and_ellipses_match_loosely():
     assert matches("app.py:3  gives ... here", "/home/me/README.md:120  gives\nan int here\n")
     assert not matches("app.py:3  gives int", "app.py:3  gives str")
     assert not matches("one", "one\ntwo")
+
+
+# Any other text of capitals in the source counts as a code, so a new one cannot slip by.
+NOT_CODES = re.compile(
+    r"(LOAD|STORE|SQLITE|EDGEWISE|ORT)_\w+|BEGIN|START|INPUT|TARGET|NEVER|OBJECT"
+)
+NEED_SERVERS = ["NODE_FAILED", "UNKNOWN_GRAPH", "RUN_STOPPED"]
+
+
+def codes_in_source():
+    packages = "compose", "components", "visualize", "spec", "cli", "fleet"
+    files = [file for package in packages for file in (ROOT / package).rglob("*.py")]
+    words = {
+        word
+        for file in files
+        for word in re.findall(r'"([A-Z][A-Z_]{4,})"', file.read_text("utf-8"))
+    }
+    return {word for word in words if not NOT_CODES.fullmatch(word)}
+
+
+def examples_by_code():
+    """The first block under each code's heading."""
+    lines, blocks = ERRORS.read_text("utf-8").splitlines(), blocks_of(ERRORS)
+    return {
+        line.removeprefix("### "): next(block for block in blocks if block.line > number)
+        for number, line in enumerate(lines, 1)
+        if line.startswith("### ")
+    }
+
+
+def test_the_reference_has_exactly_the_codes_of_the_source():
+    assert set(examples_by_code()) == codes_in_source()
+
+
+def test_each_code_is_shown_by_its_example_and_has_a_fix():
+    examples = examples_by_code()
+    silent = [code for code, block in examples.items() if code not in (block.output or "")]
+    assert silent == NEED_SERVERS
+    sections = ERRORS.read_text("utf-8").split("\n### ")[1:]
+    assert [section.split()[0] for section in sections if "**Fix:**" not in section] == []
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_examples_that_need_servers_show_their_codes(temporal, dsn, anyio_backend):
+    from temporalio.client import Client
+
+    from edgewise.compose.checkpoint import PostgresCheckpointer
+
+    examples = examples_by_code()
+    with PostgresCheckpointer(dsn) as store:
+        names = {"client": await Client.connect(temporal), "store": store}
+        await run_block(blocks_of(ERRORS)[0], ERRORS, names)
+        for code in NEED_SERVERS:
+            assert (await run_block(examples[code], ERRORS, names)).startswith(f"{code}: ")
+
+
+async def test_the_limits_are_those_of_the_source():
+    def module(name):
+        return import_module(f"edgewise.{name}")
+
+    def number(name, pattern):
+        """For a limit that has no constant."""
+        [found] = set(re.findall(pattern, inspect.getsource(module(name))))
+        return int(found)
+
+    reading = module("spec.reading")
+    # A pipe's window, and what a thread at either end of it may hold.
+    ahead = module("compose.runtime.pipe").WINDOW + 2 * module("compose.runtime.workers").AHEAD
+    expected = {
+        "Depth of graphs": module("compose.plan.model").MAX_DEPTH,
+        "Depth of joins": module("compose.build.handles").MAX_NESTING,
+        "Depth of `Runnable`s": module("compose.runtime.entry").MAX_NESTED_CALLS,
+        "Node turns": module("compose.check.timing").MAX_JOBS,
+        "Chunks": max(64, ahead),
+        "Plain `def`": anyio.to_thread.current_default_thread_limiter().total_tokens,
+        "Depth of a stored": module("compose.checkpoint.codec").MAX_DEPTH,
+        "Seconds until": number("compose.checkpoint.postgres", r"interval '(\d+) seconds'"),
+        "Finished threads": module("compose.durable.thread").Recent.LIMIT,
+        "Milliseconds": module("compose.durable.thread")._BRIEF_SECONDS * 1000,
+        "Tool calls": inspect.signature(module("compose").each).parameters["limit"].default,
+        "Bytes": reading.MAX_BYTES,
+        "Depth of YAML": reading.MAX_DEPTH,
+        "Values once": reading.MAX_VALUES,
+        "Nodes in a file": number("spec.format", r"nodes: .*max_length=(\d+)"),
+        "Edges in a file": number("spec.format", r"edges: .*max_length=(\d+)"),
+        "Subgraph files": reading.MAX_FILES,
+        "Depth of subgraph": reading.MAX_NESTING,
+        "Branches": number("spec.checks", r"len\(group.branches\) <= (\d+)"),
+        "Rounds": module("spec.steps").MAX_ROUNDS,
+        "Nodes in `to_mermaid`": module("visualize.sketch").MAX_BOXES,
+        "Edges in `render`": module("visualize.pictures").MAX_EDGES,
+    }
+    rows = re.findall(r"^\| (.+) \| ([\d,]+) \|$", LIMITS.read_text("utf-8"), re.MULTILINE)
+    for (what, stated), (start, limit) in zip(rows, expected.items(), strict=True):
+        assert (what[: len(start)], int(stated.replace(",", ""))) == (start, limit)
