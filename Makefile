@@ -9,13 +9,14 @@ RUN = $(UV) run --all-extras $(RELINK)
 export UV_PYTHON := $(PYTHON)
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: help demo test lint bench bench-fleet servers demo-fleet
+.PHONY: help demo test lint docs bench bench-fleet servers demo-fleet
 
 help:
 	@echo "make demo     answer a question about these docs with a RAG graph"
 	@echo "              (demo-fleet: the same on two workers, with PostgreSQL and Temporal)"
 	@echo "make test     run the tests (ARGS='-k mermaid' goes to pytest)"
 	@echo "make lint     run ruff, mypy and import-linter"
+	@echo "make docs     build the manual and the API reference into site/"
 	@echo "make bench    measure against other libraries (ARGS=chain picks a workload)"
 	@echo "              (bench-fleet: measure the workers)"
 	@echo "make servers  install the Mermaid parser, models, llama.cpp, PostgreSQL and Temporal, for the tests"
@@ -34,6 +35,9 @@ lint: $(UV)
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports
+
+docs: $(UV)
+	$(RUN) --no-dev --group docs mkdocs build
 
 # uv keeps the peers in an environment of their own, so they never reach .venv.
 bench: $(UV)
