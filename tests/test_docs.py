@@ -190,7 +190,7 @@ async def test_the_limits_are_those_of_the_source():
         [found] = set(re.findall(pattern, inspect.getsource(module(name))))
         return int(found)
 
-    reading = module("spec.reading")
+    reading, batch = module("spec.reading"), inspect.signature(module("compose").Runnable.batch)
     # A pipe's window, and what a thread at either end of it may hold.
     ahead = module("compose.runtime.pipe").WINDOW + 2 * module("compose.runtime.workers").AHEAD
     expected = {
@@ -204,7 +204,7 @@ async def test_the_limits_are_those_of_the_source():
         "Seconds until": number("compose.checkpoint.postgres", r"interval '(\d+) seconds'"),
         "Finished threads": module("compose.durable.thread").Recent.LIMIT,
         "Milliseconds": module("compose.durable.thread")._BRIEF_SECONDS * 1000,
-        "Tool calls": inspect.signature(module("compose").each).parameters["limit"].default,
+        "Tool calls": batch.parameters["limit"].default,
         "Bytes": reading.MAX_BYTES,
         "Depth of YAML": reading.MAX_DEPTH,
         "Values once": reading.MAX_VALUES,
