@@ -10,6 +10,8 @@ reader is left or can still come.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from math import inf
 from typing import Any, Self
 
@@ -30,7 +32,7 @@ Consumer = Callable[[Any], Awaitable[Any]]
 
 class Pipe:
     __slots__ = (
-        "change", "clock", "closed", "cut_off", "ended", "ending", "error", "giver", "holders",
+        "clock", "closed", "cut_off", "ended", "ending", "error", "forward", "giver", "holders",
         "hurried", "joined", "more", "pace", "scope", "sink", "tail", "taken", "tap", "type",
         "writers", "written",
     )  # fmt: skip
@@ -53,7 +55,7 @@ class Pipe:
         self.ending: anyio.Event | None = None
         self.writers: set[anyio.Event] = set()
         self.sink: Pipe | None = None  # an outer graph's pipe, which gets each chunk too
-        self.change: Adapter | None = None  # on its way there
+        self.forward: Callable[[Any], bool]  # to the sink
         self.clock: Clock | None = None
         self.tap: Callable[[Any], None] | None = None
         self.pace: Callable[[], Awaitable[None]] | None = None  # waits for the run's listener
@@ -70,7 +72,7 @@ class Pipe:
             self.more.set()
             self.more = None
         if self.sink:
-            return self.sink.put(self.change(chunk) if self.change else chunk)
+            return self.forward(chunk)
         if self.written % WINDOW == 1:  # so the first chunk waits for no other
             return True
         return self.written - self.taken >= WINDOW and not self.hurried
@@ -236,15 +238,27 @@ class Stream:
             for chunk in reader.at_hand(mark=False):
                 out.put(change(chunk) if change else chunk)
             reader.cell = [None, None]  # holds the pipe open, and none of its chunks
-            pipe.sink, pipe.change = out, change
-            pipe.wake_writers()
-            try:
-                if produce:
-                    await produce(pipe)
-                    pipe.end()
-                await reader.wait_for_end()
-            finally:
-                pipe.sink = None
+            async with Group() if change else nullcontext() as group:
+                pipe.sink = out
+                pipe.forward = partial(_changed, change, out, group) if change and group else out.put
+                pipe.wake_writers()
+                try:
+                    if produce:
+                        await produce(pipe)
+                        pipe.end()
+                    await reader.wait_for_end()
+                finally:
+                    pipe.sink = None
+
+
+def _changed(change: Adapter, out: Pipe, reader: Group, chunk: Any) -> bool:
+    """This runs in the producer's task, but a chunk that is refused fails the reader."""
+    if reader.error is None:
+        try:
+            return out.put(change(chunk))
+        except Exception as error:
+            reader.fail(error)
+    return True
 
 
 class Reader:

@@ -340,7 +340,9 @@ async def test_each_untyped_chunk_is_checked():
         yield text
         yield 123
 
-    await failure(accepted(graph("START a b END", a=loose, b=transformed)), "x", "TYPE_MISMATCH")
+    app = accepted(graph("START a b END", a=loose, b=transformed))
+    for _ in range(20):  # trio orders its tasks at random
+        assert (await failure(app, "x", "TYPE_MISMATCH")).path == ("b",)
 
 
 async def test_the_input_is_checked_and_passed_on_as_it_is():
