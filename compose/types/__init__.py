@@ -3,7 +3,8 @@
 Each module imports only those before it:
 
     model        the normal form
-    hints        annotations into it
+    deferred     annotations that are evaluated late
+    hints        annotations into the normal form
     generics     type arguments, from a class to its bases
     records      the fields of a record, and building one
     instances    the classes in a type; a record taken apart and put together
@@ -11,6 +12,7 @@ Each module imports only those before it:
     attributes   what can be read from a value
     assign       whether one type fits another
     narrow       where two types meet
+    constants    the type of a given value
     values       checks at run time
     concat       joining chunks
 """
@@ -19,6 +21,7 @@ from .annotations import annotation
 from .assign import fits, is_vague
 from .attributes import arguments, pick, take
 from .concat import ConcatError, can_concat, concat, empty, register_concat
+from .constants import of_value
 from .hints import parse
 from .instances import Layout, descendants, is_open, is_root, is_url, mentioned, parts
 from .model import (
@@ -42,7 +45,7 @@ from .model import (
 from .narrow import overlaps, split
 from .records import builder, defaults, fields, is_keyed, unresolved
 from .signatures import Signature, signature
-from .values import checker, explain, of_value
+from .values import checker, explain
 
 __all__ = [
     "ANY",

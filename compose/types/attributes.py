@@ -9,8 +9,9 @@ from functools import cached_property
 from types import FunctionType, MemberDescriptorType
 from typing import Any, NamedTuple
 
+from .deferred import annotations_of
 from .generics import arity, bindings_in, inherited, is_standard, is_subclass
-from .hints import Reader, annotations_of
+from .hints import Reader
 from .model import (
     ANY,
     ANY_PARAMS,

@@ -4,9 +4,9 @@ import collections
 from collections import abc
 from typing import Any, Generic
 
-from typing_extensions import NoDefault, is_protocol, is_typeddict
+from typing_extensions import is_protocol, is_typeddict
 
-from .hints import Reader, parse, type_parameters
+from .hints import Reader, parse, type_parameters, with_defaults
 from .model import (
     ANY,
     SELF,
@@ -16,7 +16,6 @@ from .model import (
     Type,
     generic,
     specialize,
-    substitute,
     union,
 )
 
@@ -65,9 +64,8 @@ def own_arguments(t: Instance) -> tuple[Type, ...]:
     missing = arity(t.cls) - len(t.args)
     if missing <= 0:
         return t.args
-    defaults = [getattr(p, "__default__", NoDefault) for p in type_parameters(t.cls)[-missing:]]
-    filled = [ANY if d is NoDefault else substitute(parse(d), {}) for d in defaults]
-    return (*t.args, *(filled or [ANY] * missing))
+    parameters = type_parameters(t.cls)
+    return with_defaults(parameters, t.args) if parameters else (*t.args, *[ANY] * missing)
 
 
 def own_bindings(t: Instance) -> Bindings:

@@ -6,13 +6,26 @@ import types
 import typing
 from collections import ChainMap, abc
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import InitVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any, ForwardRef, NamedTuple, get_args, get_origin
 
-import typing_extensions as extensions
 import typing_inspect
 
+from .deferred import (
+    ALIASES,
+    Missing,
+    Scope,
+    can_annotate,
+    evaluate,
+    forced,
+    is_form,
+    is_local,
+    module_names,
+    source_of,
+    twins,
+)
 from .model import (
     ANY,
     ANY_PARAMS,
@@ -37,20 +50,11 @@ from .model import (
     union,
 )
 
-Scope = Mapping[str, object]
-
-
-def _twins(*names: str) -> dict[Any, str]:
-    """The forms of these names in `typing` and `typing_extensions`, which may differ."""
-    return {getattr(m, n): n for m in (typing, extensions) for n in names if hasattr(m, n)}
-
-
-_QUALIFIERS = _twins("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
+_QUALIFIERS = twins("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
 _POSTPONED = (str, ForwardRef)
-_NO_GLOBALS: dict[str, Any] = {}
-_GUARDS = _twins("TypeGuard", "TypeIs")
-_UNPACK = _twins("Unpack")
-_ALIASES = tuple(_twins("TypeAliasType"))
+_GUARDS = twins("TypeGuard", "TypeIs")
+_UNPACK = twins("Unpack")
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())
 _ATOMS = {
     id(form): meaning
     for names, meaning in [
@@ -59,7 +63,7 @@ _ATOMS = {
         (("Self",), SELF),
         (("LiteralString",), Instance(str)),
     ]
-    for form in _twins(*names)
+    for form in twins(*names)
 } | {id(None): NONE, id(type(None)): NONE, id(object): OBJECT}
 _ATOMS |= {id(cls): Instance(cls) for cls in (str, int, float, bool, bytes, list, dict)}
 
@@ -67,48 +71,16 @@ _ATOMS |= {id(cls): Instance(cls) for cls in (str, int, float, bool, bytes, list
 _SIMPLE_KINDS = {type, type(typing.TypedDict("Any", {}))}  # type: ignore[operator]
 
 
-class _Absorbing(type):
-    """Lets a name that is not there stand in an annotation, so that the rest can be read."""
-
-    def __getattr__(cls, name: str) -> type:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return cls
-
-    def __getitem__(cls, _: object) -> type:
-        return cls
-
-    def __call__(cls, *args: object, **kwargs: object) -> type:
-        return cls
-
-
-class _Missing(metaclass=_Absorbing):
-    pass
-
-
 class Declaration(NamedTuple):
     type: Type
     qualifiers: set[str]
     metadata: tuple[object, ...]
+    text: str | None  # its source, if some of it did not resolve
 
 
 def parse(annotation: object, scope: Scope | None = None) -> Type:
     """The normal form of an annotation. `scope` has the names that its quoted parts may use."""
     return _ATOMS.get(id(annotation)) or Reader({}, scope).read(annotation)
-
-
-def module_names(owner: object) -> dict[str, Any]:
-    return getattr(sys.modules.get(getattr(owner, "__module__", "")), "__dict__", {})
-
-
-def annotations_of(owner: Any) -> dict[str, Any]:
-    """The annotations of a function, or a class's own. From Python 3.14 on, they are lazy."""
-    if isinstance(owner, types.FunctionType):
-        try:
-            return owner.__annotations__
-        except NameError:
-            pass
-    return extensions.get_annotations(owner, format=extensions.Format.FORWARDREF)
 
 
 def type_parameters(cls: type) -> tuple[Any, ...]:
@@ -119,12 +91,25 @@ def type_parameters(cls: type) -> tuple[Any, ...]:
     return found if isinstance(found, tuple) else ()
 
 
+def with_defaults(parameters: tuple[Any, ...], args: tuple[Type, ...]) -> tuple[Type, ...]:
+    """`args`, then for each parameter left its default, which may name earlier ones, or `Any`."""
+    for parameter in parameters[len(args) :]:
+        if hasattr(parameter, "has_default") and parameter.has_default():
+            earlier = dict(zip(map(parse, parameters), args, strict=False))
+            args += (substitute(parse(forced(parameter, "default")), earlier),)
+        else:
+            args += (ANY,)
+    return args
+
+
 class Reader:
     """Reads the annotations of one function or class.
 
     A name is looked up in `own`, the module, then `scope`. The scope is some caller's frame, so
     it hides a name of the module only with a local class or alias, for a `local` owner.
     """
+
+    _packs: Mapping[object, Type] = {}  # inside an alias, the tuple that its `*Ts` stands for
 
     def __init__(
         self,
@@ -145,7 +130,7 @@ class Reader:
 
     @classmethod
     def of_class(cls, owner: type, scope: Scope | None) -> "Reader":
-        inner = {k: v for k, v in vars(owner).items() if isinstance(v, (type, *_ALIASES))}
+        inner = {k: v for k, v in vars(owner).items() if isinstance(v, (type, *ALIASES))}
         parameters = type_parameters(owner)
         own = {owner.__name__: owner, **inner, **{p.__name__: p for p in parameters}}
         reader = cls(module_names(owner), scope, own, "<locals>" in owner.__qualname__)
@@ -167,7 +152,7 @@ class Reader:
             return self._define(text, text, (), (), lambda: self.read(meant))
         if (origin := get_origin(hint)) is not None:
             return self._subscripted(hint, origin, get_args(hint))
-        if isinstance(hint, _ALIASES):
+        if isinstance(hint, ALIASES):
             return self._alias(hint, ())
         if typing_inspect.is_typevar(hint):
             return self._variable(hint)
@@ -175,14 +160,30 @@ class Reader:
             return Distinct(hint, hint.__name__, self.read(hint.__supertype__))
         if isinstance(hint, InitVar):
             return self.read(hint.type)
-        if not (
-            hint is ... or isinstance(hint, list | tuple | typing.ParamSpec | typing.TypeVarTuple)
-        ):
+        if isinstance(hint, typing.TypeVarTuple):
+            return self._packs.get(hint, ANY)
+        if isinstance(hint, _LAZY_IMPORT):
+            with suppress(ImportError):
+                return self.read(hint.resolve())
+        if not (hint is ... or isinstance(hint, list | tuple | typing.ParamSpec)):
             self.failures += 1
         return ANY
 
-    def declaration(self, hint: Any) -> Declaration:
-        """Read the annotation of a field, with what is wrapped around its type."""
+    def declaration(self, hint: Any, extras: abc.Iterable[object] = ()) -> Declaration:
+        """Read the annotation of a field. `extras` are those that pydantic has taken off it."""
+        before = self.failures
+        core, qualifiers, metadata = self._peel(hint)
+        found = self.read(core)
+        written = (*self._aliased(core, {}, ()), *metadata, *extras)
+        metadata = tuple([self._evaluate(m) if isinstance(m, ForwardRef) else m for m in written])
+        text = source_of(hint) if self.failures > before else None
+        if any(m is Missing for m in metadata) and "Annotated[" not in (text or ""):
+            # It may be a reducer, so show it even where an alias hides it.
+            text = f"Annotated[{found}, {', '.join(map(source_of, written))}]"
+        return Declaration(found, qualifiers, metadata, text)
+
+    def _peel(self, hint: Any) -> tuple[Any, set[str], tuple[object, ...]]:
+        """A bare annotation, then the qualifiers and the extras of `Annotated` around it."""
         qualifiers: set[str] = set()
         metadata: tuple[object, ...] = ()
         peeled: list[object] = []
@@ -196,35 +197,48 @@ class Reader:
             elif origin in _QUALIFIERS:
                 qualifiers.add(_QUALIFIERS[origin])
                 hint = get_args(hint)[0]
-            elif isinstance(hint, _ALIASES) and get_origin(self._value(hint)) is Annotated:
-                hint = self._value(hint)
-        return Declaration(self.read(hint), qualifiers, metadata)
+        return hint, qualifiers, metadata
 
-    def look_up(self, module: Scope, name: str) -> object:
+    def _aliased(
+        self, hint: Any, passed: Mapping[object, tuple[object, ...]], seen: tuple[object, ...]
+    ) -> tuple[object, ...]:
+        """The extras that `hint` has by way of aliases. `passed` has those of their arguments."""
+        if isinstance(hint, typing.TypeVar):
+            return passed.get(hint, ())
+        alias: Any = get_origin(hint) or hint
+        if not isinstance(alias, ALIASES) or alias in seen:
+            return ()
+        pairs = zip(alias.__type_params__, map(self._peel, get_args(hint)), strict=False)
+        given = {p: (*self._aliased(arg, passed, seen), *more) for p, (arg, _, more) in pairs}
+        reader = self._inside(alias)
+        core, _, metadata = reader._peel(forced(alias, "value"))
+        return (*reader._aliased(core, given, (*seen, alias)), *metadata)
+
+    def _look_up(self, module: Scope, name: str) -> object:
         if name in self.own:
             return self.own[name]
-        found = self.scope.get(name, _Missing)
-        if not (self.local and _is_local(found, self.scope)):
+        found = self.scope.get(name, Missing)
+        if not (self.local and is_local(found, self.scope)):
             found = module.get(name, vars(builtins).get(name, found))
-        self.failures += found is _Missing
+        self.failures += found is Missing
         return found
 
     def _evaluate(self, hint: str | ForwardRef) -> Any:
-        module = self.module
+        module: Scope = self.module
         if isinstance(hint, ForwardRef):
             module = getattr(sys.modules.get(hint.__forward_module__ or ""), "__dict__", module)
+            # From Python 3.14 on, the parts that did resolve are kept under made-up names.
+            if parts := getattr(hint, "__extra_names__", None):
+                module = {**module, **parts}
             hint = hint.__forward_arg__
         if hint.isidentifier() and hint != "None":
-            return self.look_up(module, hint)
-        try:
-            return eval(_compile(hint), _NO_GLOBALS, _Names(self, module))
-        except Exception:
-            return _Missing
+            return self._look_up(module, hint)
+        return evaluate(hint, partial(self._look_up, module))
 
     def _class(self, cls: type) -> Type:
         if type(cls) in _SIMPLE_KINDS and "<locals>" not in cls.__qualname__:
             return _plain(cls)
-        if cls is _Missing:
+        if cls is Missing:
             self.failures += 1
             return ANY
         if cls is abc.Callable:  # type: ignore[comparison-overlap]
@@ -242,7 +256,7 @@ class Reader:
         scope = None
         if "<locals>" in cls.__qualname__:
             names = {**self.scope, **self.own}
-            scope = {name: value for name, value in names.items() if _can_annotate(value)}
+            scope = {name: value for name, value in names.items() if can_annotate(value)}
         return Instance(cls, tuple(map(self.read, args)), scope, concrete)
 
     def _subscripted(self, hint: Any, origin: Any, args: tuple[Any, ...]) -> Type:
@@ -251,10 +265,10 @@ class Reader:
         if typing_inspect.is_union_type(hint):
             return union(map(self.read, args))
         if typing_inspect.is_literal_type(origin):
-            return union(self.read(a) if _is_form(a) else constant(a) for a in args)
+            return union(self.read(a) if is_form(a) else constant(a) for a in args)
         if origin in _GUARDS:
             return generic(bool)
-        if isinstance(origin, _ALIASES):
+        if isinstance(origin, ALIASES):
             return self._alias(origin, args)
         if origin is tuple and hint is not typing.Tuple:  # noqa: UP006
             return self._tuple(args)
@@ -302,23 +316,25 @@ class Reader:
             return ANY
         reader = self._beside(hint)
         reader._open = {**self._open, hint: Definition((), ANY)}
-        try:
-            bound, constraints = hint.__bound__, hint.__constraints__
-        except NameError:  # `def f[T: Missing]` is evaluated only now
-            bound, constraints = _Missing, ()
+        bound, constraints = forced(hint, "bound"), forced(hint, "constraints")
+        if not isinstance(constraints, tuple):
+            bound, constraints = Missing, ()
         limit = None if bound is None else substitute(reader.read(bound), {})
         variable = Variable(hint, hint.__name__, limit, tuple(map(reader.read, constraints)))
         self.failures += reader.failures
         return variable
 
     def _alias(self, alias: Any, args: tuple[Any, ...]) -> Type:
-        reader = self._beside(alias)
-        reader.own = {alias.__name__: alias, **{p.__name__: p for p in alias.__type_params__}}
-        reader._open = self._open
-        params = tuple(map(reader.read, alias.__type_params__))
-        given = (*map(self.read, args), *[ANY] * (len(params) - len(args)))
+        reader, written = self._inside(alias), alias.__type_params__
+        for start, parameter in enumerate(written):
+            if isinstance(parameter, typing.TypeVarTuple) and args:
+                end = len(args) - len(written[start + 1 :])
+                reader._packs = {parameter: self._tuple(args[start:end])}
+                args = (*args[:start], Any, *args[end:])
+        params = tuple(map(reader.read, written))
+        given = with_defaults(written, tuple(map(self.read, args)))
         body = self._define(
-            alias, alias.__name__, params, given, lambda: reader.read(self._value(alias))
+            alias, alias.__name__, params, given, lambda: reader.read(forced(alias, "value"))
         )
         self.failures += reader.failures
         return body
@@ -346,54 +362,19 @@ class Reader:
         definition.body = body
         return specialize(body, dict(zip(params, args, strict=False))) if params else body
 
+    def _inside(self, alias: Any) -> "Reader":
+        """A reader for the value of `alias`."""
+        reader = self._beside(alias)
+        reader.own = {alias.__name__: alias, **{p.__name__: p for p in alias.__type_params__}}
+        reader._open = self._open
+        return reader
+
     def _beside(self, owner: object) -> "Reader":
         """A reader for what was written where `owner` was defined."""
         return Reader(module_names(owner), ChainMap(self.own, self.scope, self.module))  # type: ignore[arg-type]
-
-    @staticmethod
-    def _value(alias: Any) -> Any:
-        try:
-            return alias.__value__
-        except NameError:  # `type A = Missing` is evaluated only now
-            return _Missing
-
-
-class _Names(dict[str, object]):
-    """What the names in a postponed annotation mean."""
-
-    def __init__(self, reader: Reader, module: Scope) -> None:
-        self.reader = reader
-        self.module = module
-
-    def __missing__(self, name: str) -> object:
-        return self.reader.look_up(self.module, name)
-
-
-@lru_cache(maxsize=1024)
-def _compile(text: str) -> types.CodeType:
-    return compile(f"({text}\n)", "<annotation>", "eval")
 
 
 @lru_cache(maxsize=1024)
 def _plain(cls: type) -> Type:
     """One `Instance` for a module's class, so that its fields are read once."""
     return Instance(cls)
-
-
-def _is_local(value: object, scope: Scope) -> bool:
-    """Whether `value` is a class or alias that belongs to a function's frame."""
-    if isinstance(value, type):
-        return "<locals>" in value.__qualname__
-    is_alias = _is_form(value) or typing_inspect.is_typevar(value)
-    return is_alias and "__name__" not in scope
-
-
-def _is_form(value: object) -> bool:
-    return value is _Missing or isinstance(value, _ALIASES) or get_origin(value) is not None
-
-
-def _can_annotate(value: object) -> bool:
-    """Whether an annotation might name this. Functions count: they are reducers."""
-    if isinstance(value, type | types.ModuleType | types.FunctionType):
-        return True
-    return type(value).__module__ in ("typing", "types", "typing_extensions")

@@ -109,11 +109,12 @@ class Function(Type):
 
 @dataclass(slots=True, unsafe_hash=True)  # not frozen, which would triple the cost of making one
 class Field:
-    """A field of a record. `metadata` holds the extras of its `Annotated`."""
+    """A field of a record. `metadata` has the extras of its `Annotated`; `text` is a `Param`'s."""
 
     type: Type
     required: bool = True
     metadata: tuple[object, ...] = field(default=(), compare=False)
+    text: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True, repr=False)

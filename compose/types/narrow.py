@@ -10,6 +10,7 @@ from .assign import fits
 from .attributes import arguments
 from .generics import arity, is_standard, is_subclass
 from .hints import parse
+from .instances import descendants
 from .model import (
     ANY,
     Constant,
@@ -127,7 +128,8 @@ def _partly(a: Type, b: Type, meet: Callable[[Type, Type], bool]) -> bool:
         return all(map(meet, given, arguments(b, second) or ()))
     if is_subclass(second, first) or _is_sealed(first):
         return False
-    return is_protocol(second) or any(fits(parse(sub), b) for sub in _descendants(first))
+    heirs = () if first.__module__ == "collections.abc" else descendants(first)
+    return is_protocol(second) or any(fits(parse(heir), b) for heir in heirs)
 
 
 def _is_sealed(cls: type) -> bool:
@@ -137,11 +139,3 @@ def _is_sealed(cls: type) -> bool:
         or issubclass(cls, Enum)
         or hasattr(cls, "__final__")
     )
-
-
-def _descendants(cls: type) -> Iterator[type]:
-    if cls.__module__ != "collections.abc":
-        subclasses: list[type] = type.__subclasses__(cls)
-        for sub in subclasses:
-            yield sub
-            yield from _descendants(sub)

@@ -10,8 +10,9 @@ from typing import Any
 
 from typing_extensions import is_typeddict
 
+from .deferred import annotations_of
 from .generics import bases, bindings_in, is_subclass, own_bindings
-from .hints import Reader, annotations_of
+from .hints import Reader
 from .model import (
     ANY,
     Field,
@@ -68,29 +69,22 @@ def fields(t: Type) -> Mapping[str, Field] | None:
         return t.fields if isinstance(t, Record) else None
     if "fields" in t.memo:
         return t.memo["fields"]
-    readers: list[Reader] = []
     if is_validated(t.cls):
-        found = _model_fields(t, readers)
+        found = _model_fields(t)
     elif is_typeddict(t.cls):
-        found = _dict_fields(t, readers)
+        found = _dict_fields(t)
     elif (required := _required(t.cls)) is not None:
-        found = {name: _class_field(t, name, need, readers) for name, need in required.items()}
+        found = {name: _class_field(t, name, need) for name, need in required.items()}
     else:
         return None
-    if not any(reader.failures for reader in readers):  # a missing name may yet be defined
+    if not any(f.text for f in found.values()):  # a missing name may yet be defined
         t.memo["fields"] = found
     return found
 
 
 def unresolved(t: Type) -> dict[str, str]:
-    """The fields of a record that count as Any for a missing name, with their annotations."""
-    t, known = underlying(t), fields(t)
-    if not known or not isinstance(t, Instance) or "fields" in t.memo:
-        return {}
-    hints = {k: hint for owner in t.cls.__mro__[::-1] for k, hint in annotations_of(owner).items()}
-    texts = {name: getattr(hints.get(name), "__forward_arg__", hints.get(name)) for name in known}
-    vague = (name for name, field in known.items() if "Any" in str(field.type))
-    return {name: str(texts[name]) for name in vague if "Any" not in str(texts[name])}
+    """The fields of a record whose annotations name what is not there, with those."""
+    return {name: field.text for name, field in (fields(t) or {}).items() if field.text}
 
 
 def _required(cls: Any) -> dict[str, bool] | None:
@@ -104,44 +98,42 @@ def _required(cls: Any) -> dict[str, bool] | None:
     return None
 
 
-def _class_field(t: Instance, name: str, required: bool, readers: list[Reader]) -> Field:
+def _class_field(t: Instance, name: str, required: bool) -> Field:
     for owner in t.cls.__mro__:
         if name in (hints := annotations_of(owner)):
-            readers.append(Reader.of_class(owner, t.scope))
-            declared = readers[-1].declaration(hints[name])
+            declared = Reader.of_class(owner, t.scope).declaration(hints[name])
             bound = specialize(declared.type, bindings_in(t, owner))
-            return Field(bound, required, declared.metadata)
+            return Field(bound, required, declared.metadata, declared.text)
     return Field(ANY, required)
 
 
-def _model_fields(t: Instance, readers: list[Reader]) -> dict[str, Field]:
-    readers.append(reader := Reader.of_class(t.cls, t.scope))
+def _model_fields(t: Instance) -> dict[str, Field]:
+    reader = Reader.of_class(t.cls, t.scope)
     bindings = own_bindings(t)
     found = {}
     for name, info in vars(t.cls)["__pydantic_fields__"].items():
-        declared = reader.declaration(info.annotation)
-        metadata = (*info.metadata, *declared.metadata)
-        found[name] = Field(specialize(declared.type, bindings), info.is_required(), metadata)
+        declared, _, metadata, text = reader.declaration(info.annotation, info.metadata)
+        found[name] = Field(specialize(declared, bindings), info.is_required(), metadata, text)
     return found
 
 
-def _dict_fields(t: Instance, readers: list[Reader]) -> dict[str, Field]:
-    readers.append(reader := Reader.of_class(t.cls, t.scope))
+def _dict_fields(t: Instance) -> dict[str, Field]:
+    reader = Reader.of_class(t.cls, t.scope)
     hints, bindings = annotations_of(t.cls), own_bindings(t)
     found: dict[str, Field] = {}
     # A TypedDict copies its bases' annotations, but not what their variables stand for.
     for base in bases(t):
         if isinstance(base, Instance) and is_typeddict(base.cls):
             theirs = annotations_of(base.cls)
-            found |= {k: f for k, f in _dict_fields(base, readers).items() if theirs[k] == hints[k]}
+            found |= {k: f for k, f in _dict_fields(base).items() if theirs[k] == hints[k]}
     for name, hint in hints.items():
         if name not in found:
-            declared, qualifiers, metadata = reader.declaration(hint)
+            declared, qualifiers, metadata, text = reader.declaration(hint)
             # The class cannot see a `Required` or `NotRequired` in a postponed annotation.
             required = "Required" in qualifiers or (
                 "NotRequired" not in qualifiers and name in vars(t.cls)["__required_keys__"]
             )
-            found[name] = Field(specialize(declared, bindings), required, metadata)
+            found[name] = Field(specialize(declared, bindings), required, metadata, text)
     return {name: found[name] for name in hints}
 
 
@@ -164,6 +156,14 @@ def defaults(t: Type) -> dict[str, Callable[[], object]]:
     return found
 
 
+def finish_model(t: Instance) -> bool:
+    """Have pydantic look again for the names that a model lacked. False if it still lacks some."""
+    cls: Any = t.concrete or t.cls
+    if getattr(cls, "__pydantic_complete__", True) or not hasattr(cls, "model_rebuild"):
+        return True
+    return bool(cls.model_rebuild(raise_errors=False, _types_namespace=t.scope or {}))
+
+
 def builder(t: Type) -> Builder:
     """A function that makes a record or mapping from its values by field name, coercing none."""
     t = underlying(t)
@@ -171,8 +171,7 @@ def builder(t: Type) -> Builder:
         return lambda values: values
     cls: Any = t.concrete or t.cls
     if is_validated(cls):
-        if not getattr(cls, "__pydantic_complete__", True) and hasattr(cls, "model_rebuild"):
-            cls.model_rebuild(raise_errors=False, _types_namespace=t.scope or {})
+        finish_model(t)
         return lambda values: _validate(cls, values)
     if dataclasses.is_dataclass(cls):
         late = {f.name for f in dataclasses.fields(cls) if not f.init}

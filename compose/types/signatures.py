@@ -7,10 +7,11 @@ from dataclasses import replace
 from enum import Enum
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any, ForwardRef, Literal, NamedTuple, NewType, get_origin
+from typing import Any, Literal, NamedTuple, NewType, get_origin
 
+from .deferred import Scope, annotations_of, module_names, source_of
 from .generics import bindings_in, own_arguments
-from .hints import Reader, Scope, annotations_of, module_names, parse, type_parameters
+from .hints import Reader, parse, type_parameters
 from .model import (
     ANY,
     Distinct,
@@ -23,7 +24,7 @@ from .model import (
     generic,
     specialize,
 )
-from .records import fields, is_named_tuple, is_validated, keys
+from .records import fields, finish_model, is_named_tuple, is_validated, keys
 
 Style = Literal["plain", "coroutine", "generator", "async_generator"]
 Slot = tuple[str, Kind, bool]  # a parameter's name and kind, and whether it is required
@@ -145,7 +146,9 @@ def _annotate(slots: list[Slot], hints: Scope, style: Style, reader: Reader) -> 
         before, hint = reader.failures, hints.get(name, Any)
         found = reader.read(hint)
         params.append(
-            Param(name, found, required, kind, _text(hint) if reader.failures > before else None)
+            Param(
+                name, found, required, kind, source_of(hint) if reader.failures > before else None
+            )
         )
     before, hint = reader.failures, hints.get("return", Any)
     returns = reader.read(hint)
@@ -154,12 +157,8 @@ def _annotate(slots: list[Slot], hints: Scope, style: Style, reader: Reader) -> 
     if style == "plain" and isinstance(returns, Instance) and returns.cls in _AWAITABLE:
         returns, style = own_arguments(returns)[-1], "coroutine"
     return Signature(
-        tuple(params), returns, style, _text(hint) if reader.failures > before else None
+        tuple(params), returns, style, source_of(hint) if reader.failures > before else None
     )
-
-
-def _text(hint: object) -> str:
-    return hint.__forward_arg__ if isinstance(hint, ForwardRef) else str(hint)
 
 
 def _bind(params: tuple[Param, ...], count: int, named: abc.Container[str]) -> tuple[Param, ...]:
@@ -184,8 +183,7 @@ def _method(receiver: Any, fn: Any, scope: Scope | None) -> Signature:
     t = parse(alias, scope)
     if not isinstance(t, Instance):
         t = Instance(cls)
-    if not t.args:  # nothing says what its variables stand for, so they bind from upstream
-        t = Instance(t.cls, tuple(map(parse, type_parameters(t.cls))))
+    t = _left_open(t)
     holders = (
         owner
         for owner in t.cls.__mro__
@@ -193,6 +191,12 @@ def _method(receiver: Any, fn: Any, scope: Scope | None) -> Signature:
         if value is fn or (isinstance(value, classmethod) and value.__func__ is fn)
     )
     return method_signature(replace(t, scope=scope), next(holders, t.cls), fn)
+
+
+def _left_open(t: Instance) -> Instance:
+    """Where nothing says what the variables of a class stand for, they bind from upstream."""
+    parameters = () if t.args else type_parameters(t.cls)
+    return Instance(t.cls, tuple(map(parse, parameters)), t.scope) if parameters else t
 
 
 def _wrapper(fn: Any, inner: Signature) -> Signature:
@@ -215,13 +219,14 @@ def _constructor(fn: Any, scope: Scope | None) -> Signature:
     t = parse(fn, scope)
     if not isinstance(t, Instance):
         return Signature(_ONE_VALUE, t)
-    cls = t.cls
-    if not t.args and type_parameters(cls):
-        t = Instance(cls, tuple(map(parse, type_parameters(cls))), t.scope)
-    if is_named_tuple(cls) or keys(t) is not None:
+    cls, t = t.cls, _left_open(t)
+    # The signature of an unfinished model is only `**data`.
+    if is_named_tuple(cls) or keys(t) is not None or (is_validated(cls) and not finish_model(t)):
         kind: Kind = "either" if is_named_tuple(cls) else "keyword"
         named = (fields(t) or {}).items()
-        return Signature(tuple(Param(name, f.type, f.required, kind) for name, f in named), t)
+        return Signature(
+            tuple(Param(name, f.type, f.required, kind, f.text) for name, f in named), t
+        )
     if issubclass(cls, Enum):
         return Signature(_ONE_VALUE, t)
     if is_validated(cls):

@@ -1,13 +1,10 @@
-"""Types at run time: checking a value against a type, and the type of a constant."""
+"""Checking a value against a type, at run time."""
 
-import inspect
 import reprlib
 from collections import abc, deque
 from collections.abc import Callable, Iterable, Mapping
-from enum import Enum
-from functools import cache, partial
+from functools import cache
 from itertools import repeat
-from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,37 +12,28 @@ from typing_extensions import get_protocol_members, is_protocol, is_typeddict
 
 from .assign import PROMOTED, fits
 from .attributes import attribute
+from .constants import shallow_type
 from .generics import is_standard
 from .hints import parse
 from .model import (
     ANY,
-    ANY_PARAMS,
     OBJECT,
     Alias,
     Constant,
-    Field,
-    Function,
     Instance,
     Record,
     Tuple,
     Type,
     Union,
-    constant,
-    generic,
     members,
-    record,
-    substitute,
     underlying,
     unfold,
-    union,
 )
 from .records import keys
-from .signatures import signature
 
 # Only these are looked into: going through anything else could use it up, or do work.
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict, abc.MappingView)
 _MAX_DEPTH = 40  # deeper parts of a value are put off, to spare the stack
-_MAX_LITERALS = 64  # a constant with more distinct items is typed by their classes
 
 _clip = reprlib.Repr()
 _clip.maxstring = _clip.maxother = 60
@@ -153,7 +141,7 @@ class _Compiler:
             case Instance(cls) if cls is not type:
                 return self._container(inner)
         # What is left is a `Callable` or a `type[X]`.
-        return lambda value, _: None if fits(_shallow_type(value), t) else _Fault(value, t)
+        return lambda value, _: None if fits(shallow_type(value), t) else _Fault(value, t)
 
     def _recursive(self, t: Type, build: Callable[[], _Check]) -> _Check:
         inner = cache(build)  # built on first use, since the type may hold itself
@@ -297,61 +285,7 @@ def _protocol(t: Instance) -> _Check:
         if (verdict := verdicts.get(cls)) is None:
             verdict = verdicts[cls] = agrees(cls)
         if verdict and (call := wanted.get("__call__")):
-            verdict = fits(_shallow_type(value), call.type)
+            verdict = fits(shallow_type(value), call.type)
         return None if verdict else _Fault(value, t)
 
     return check
-
-
-def _shallow_type(value: object) -> Type:
-    """The type of a value, without looking at what it holds."""
-    if isinstance(value, type):
-        return generic(type, parse(value))
-    if isinstance(value, FunctionType | MethodType | partial):
-        return substitute(signature(value).as_type(), {})
-    if inspect.isroutine(value):
-        return Function(ANY_PARAMS, ANY)
-    return parse(getattr(value, "__dict__", {}).get("__orig_class__", type(value)))
-
-
-def of_value(value: object) -> Type:
-    """The type of a constant, as narrow as it can be written."""
-    return _type_of(value, ())
-
-
-def _type_of(value: Any, parents: tuple[int, ...]) -> Type:
-    cls = type(value)
-    if value is None or cls in (str, int, bool, bytes) or isinstance(value, Enum):
-        return constant(value)
-    if cls not in (list, tuple, set, frozenset, deque, dict):
-        return _shallow_type(value)
-    if id(value) in parents or len(parents) > _MAX_DEPTH:
-        return generic(cls)
-    of = partial(_type_of, parents=(*parents, id(value)))
-    if cls is tuple and len(value) <= _MAX_LITERALS:
-        return Tuple(tuple(map(of, value)))
-    if cls is not dict:
-        return generic(cls, _common(map(of, value)))
-    if all(type(key) is str for key in value):
-        return record({key: Field(of(held)) for key, held in value.items()})
-    return generic(dict, _common(map(of, value)), _common(map(of, value.values())))
-
-
-def _common(types: Iterable[Type]) -> Type:
-    found = union(types)
-    return found if len(members(found)) <= _MAX_LITERALS else union(map(_widen, members(found)))
-
-
-def _widen(t: Type) -> Type:
-    match t:
-        case Constant(_, cls):
-            return generic(cls)
-        case Record(fields):
-            return record({key: Field(_widen(f.type)) for key, f in fields.items()})
-        case Tuple(items):
-            return Tuple(tuple(map(_widen, items)))
-        case Union(options):
-            return union(map(_widen, options))
-        case Instance(cls, args) if cls in _CONTAINERS:
-            return generic(cls, *map(_widen, args))
-    return t
