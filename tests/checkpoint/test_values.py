@@ -5,13 +5,13 @@ import operator
 import random
 import sys
 import threading
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass, field, fields, is_dataclass, make_dataclass
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from enum import Enum, Flag, IntEnum
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, reduce
 from ipaddress import ip_address
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Generic, NamedTuple, TypedDict, TypeVar
@@ -25,6 +25,7 @@ from pydantic import BaseModel, ConfigDict, Field, HttpUrl, PrivateAttr, RootMod
 from edgewise.components import Message
 from edgewise.compose import END, START, Context, Interrupted, Resume, RunError, StateGraph
 from edgewise.compose.checkpoint import MemoryCheckpointer
+from edgewise.compose.checkpoint.codec import Codec
 
 T = TypeVar("T")
 PARIS = ZoneInfo("Europe/Paris")
@@ -271,6 +272,11 @@ class Bag(list):
     label: str = ""
 
 
+class Seasonal(tzinfo):
+    def utcoffset(self, when):
+        return when and timedelta(hours=when.month // 7)
+
+
 @pytest.mark.parametrize(
     ("make", "words"),
     [
@@ -279,6 +285,7 @@ class Bag(list):
         (Bag, "plain list"),
         (lambda: SecretStr("hunter2"), "SecretStr"),
         (lambda: defaultdict(lambda: 1), "factory"),
+        (lambda: datetime(2024, 1, 1, tzinfo=Seasonal()), "its zone is a Seasonal"),
         (cycle, "contains itself"),
         (lambda: nested(150), "more than 100 deep"),
     ],
@@ -314,6 +321,53 @@ async def test_a_class_made_again_elsewhere_with_a_new_default_still_resolves():
     new = item_class("name", ("tags", list, field(default_factory=list)))
     store = await stored(old("a"), types=[old])
     assert await resumed(store, types=[new]) == new("a", [])
+
+
+async def test_the_second_of_a_repeated_hour_is_kept():
+    back = await resumed(await stored(datetime(2024, 10, 27, 2, 30, fold=1)))
+    assert (back.isoformat(), back.fold) == ("2024-10-27T02:30:00", 1)
+
+
+async def test_a_named_tuple_gains_a_field_with_a_default():
+    old, new = namedtuple("Item", "name"), namedtuple("Item", "name size", defaults=[3])
+    assert await resumed(await stored(old("a"), types=[old]), types=[new]) == ("a", 3)
+
+
+async def test_a_model_gains_fields_and_private_attributes_with_defaults():
+    class Item(BaseModel):
+        name: str = ""
+
+    store = await stored(Item(name="a"), types=[Item])
+
+    class Item(BaseModel):
+        name: str = ""
+        label: str = Field(default_factory=lambda known: known["name"].upper())
+        _seen: list = PrivateAttr(default_factory=list)
+        _uses: int = 2
+
+    back = await resumed(store, types=[Item])
+    assert (back.name, back.label, back._seen, back._uses) == ("a", "A", [], 2)
+
+
+@pytest.mark.parametrize(
+    ("tree", "words"),
+    [
+        ({"$": "pickle", "v": ""}, "unknown tag 'pickle'"),
+        ({"$": "date", "v": 1}, "unexpected content 1"),
+        ({"$": "fraction", "v": [1, 0]}, "ZeroDivisionError"),
+        ({"$": "set", "v": [[]]}, "unhashable"),
+        (reduce(lambda inner, _: [inner], range(5_000), []), "nested too deeply"),
+    ],
+)
+def test_a_malformed_value_is_called_corrupt(tree, words):
+    with pytest.raises(RunError, match=words) as caught:
+        Codec([]).decode(tree)
+    assert caught.value.code == "CORRUPT_CHECKPOINT"
+
+
+def test_a_set_of_a_class_that_is_gone_can_still_be_shown():
+    tree = {"$": "set", "v": [{"$": "shop:Item", "v": {"name": "a"}}]}
+    assert Codec([]).decode(tree, lenient=True) == [{"name": "a"}]
 
 
 async def test_modules_tell_classes_of_one_name_apart():

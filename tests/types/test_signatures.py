@@ -4,15 +4,28 @@ from __future__ import annotations
 
 import functools
 import gc
+import inspect
 import operator
 import weakref
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, NotRequired, TypedDict, TypeVar
+from enum import Enum
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    NewType,
+    NotRequired,
+    TypedDict,
+    TypeVar,
+)
 
 import pytest
+from pydantic import BaseModel
 
-from edgewise.compose import END, START, Graph
+from edgewise.compose import END, START, Graph, runnable
 
 if TYPE_CHECKING:
     from decimal import Decimal
@@ -33,6 +46,20 @@ def with_width(fn):
     async def wrapper(number):
         return fn(1, number)
 
+    return wrapper
+
+
+def renaming(fn):
+    @functools.wraps(fn)
+    def wrapper(value):
+        return fn(value)
+
+    return wrapper
+
+
+def with_signature(fn):
+    wrapper = logged(fn)
+    wrapper.__signature__ = inspect.signature(fn)
     return wrapper
 
 
@@ -86,6 +113,9 @@ INT_TO_STR = {
     "wrapped coroutine": logged(show_later),
     "wrapped generator": logged(spell),
     "wrapper that supplies an argument": with_width(pad),
+    "wrapper that renames a parameter": renaming(show),
+    "wrapper that states its signature": with_signature(show_later),
+    "static method object": staticmethod(show),
     "method of a generic instance": Shower[int]().show,
     "inherited method": IntShower().show,
     "class method": Shower.of_class,
@@ -100,6 +130,69 @@ async def test_a_callable_shows_its_types(kind, line, gives, takes, codes):
     assert await line(gives(int, 42), node, takes(str)).compile().invoke(0) == "42"
     assert codes(line(gives(bytes), node)) == ["TYPE_MISMATCH"]
     assert codes(line(node, takes(bytes))) == ["TYPE_MISMATCH"]
+
+
+UserId = NewType("UserId", int)
+
+
+class Size(Enum):
+    SMALL = 1
+
+
+class Count(NamedTuple):
+    number: int
+
+
+class Tally(TypedDict):
+    number: int
+
+
+class Total(BaseModel):
+    number: int
+
+
+@dataclass
+class Box(Generic[T]):
+    item: T
+
+    def same(self: T, _: int) -> T:
+        return self
+
+
+@pytest.mark.parametrize(
+    ("node", "declared", "made"),
+    [
+        (UserId, UserId, 1),
+        (Size, Size, Size.SMALL),
+        (Count, Count, Count(1)),
+        (Tally, Tally, {"number": 1}),
+        (Total, Total, Total(number=1)),
+        (Box, Box[int], Box(1)),
+        (Box[str]("a").same, Box[str], Box("a")),
+    ],
+)
+async def test_a_class_gives_its_instances(node, declared, made, line, gives, takes, codes):
+    assert await line(gives(int, 1), node, takes(declared)).compile().invoke(0) == made
+    assert codes(line(gives(int), node, takes(Box[bytes]))) == ["TYPE_MISMATCH"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "stated"),
+    [(Literal["a"], Literal["a"]), (UserId, int), (Callable[[], int], Any)],
+)
+def test_a_runnable_states_the_nearest_plain_type(declared, stated, gives):
+    assert runnable(gives(declared)).output_type == stated
+
+
+def test_variables_bind_inside_a_callable(line, gives, takes, codes):
+    def later(value: T) -> Callable[[], T]: ...
+
+    def feed(pair: tuple[T, Callable[[T], None]]) -> T: ...
+
+    assert codes(line(gives(int), later, takes(Callable[[], int]))) == []
+    assert codes(line(gives(int), later, takes(Callable[[], str]))) == ["TYPE_MISMATCH"]
+    assert codes(line(gives(tuple[bool, Callable[[int], None]]), feed, takes(bool))) == []
+    assert codes(line(gives(tuple[str, Callable[[int], None]]), feed)) == ["TYPE_MISMATCH"]
 
 
 @pytest.mark.parametrize(
@@ -174,8 +267,6 @@ def test_a_runnable_states_its_types_so_that_pydantic_can_read_them():
     import typing
 
     from pydantic import TypeAdapter
-
-    from edgewise.compose import runnable
 
     class Place(typing.TypedDict):
         city: str

@@ -60,6 +60,17 @@ class Order(BaseModel):
         return code.upper()
 
 
+class Shelf(Generic[T]):
+    size = 3
+
+    def __getitem__(self, index: int) -> T:
+        return "book"
+
+
+class Greets(Protocol):
+    def __call__(self, name: str) -> str: ...
+
+
 def nest(value, depth):
     for _ in range(depth):
         value = [value]
@@ -79,6 +90,9 @@ ACCEPTED = [
     (Named, Person("a")),
     (type[int], bool),
     (Callable[[str], Person], Person),
+    (Callable[[str], int], len),
+    (Greets, lambda name: name),
+    (Shelf[int], Shelf[int]()),
     (Nested, nest(1, 5_000)),
 ]
 REFUSED = [
@@ -89,6 +103,9 @@ REFUSED = [
     (Literal["a"], [], "list []"),
     (Sequence[int], "text", "str 'text'"),
     (tuple[int, int], [1, 2], "list [1, 2]"),
+    (tuple[int, int], (1, "a"), "tuple whose [1] is str 'a', not int"),
+    (Shelf[int], Shelf[str](), "Shelf"),
+    (Greets, lambda: "", "function"),
     (Row, {}, "dict that lacks the key 'id'"),
     (list[Row] | None, [{"id": "a"}, {"id": None}], "list whose [1]['id'] is None, not str"),
     (dict[str, int], {1: 1}, "dict whose <key> is int 1, not str"),
@@ -167,6 +184,34 @@ async def test_a_model_is_built_by_field_name_and_validated_but_not_coerced(take
         await fed(takes(Order), constants(price=0)).compile().invoke(0)
 
 
+async def test_a_join_sets_a_field_that_init_does_not_take(takes):
+    @dataclass
+    class Tally:
+        name: str
+        count: int = field(init=False, default=0)
+
+    built = await fed(takes(Tally), constants(name="a", count=2)).compile().invoke(0)
+    assert (built.name, built.count) == ("a", 2)
+
+
+async def test_a_model_is_built_from_a_value_that_cannot_be_compared(takes):
+    class Array:
+        def __eq__(self, other):
+            raise ValueError("ambiguous")
+
+    class Holder(BaseModel):
+        items: list[Any]
+
+        @field_validator("items")
+        @classmethod
+        def renew(cls, items):
+            return [Array() for _ in items]
+
+    given = [Array()]
+    built = await fed(takes(Holder), constants(items=given)).compile().invoke(0)
+    assert built.items[0] is not given[0]
+
+
 def test_a_constant_has_its_narrowest_type(takes, codes):
     for value, right, wrong in [
         ("a", Literal["a", "b"], Literal["b"]),
@@ -174,6 +219,12 @@ def test_a_constant_has_its_narrowest_type(takes, codes):
         ({}, dict[int, str], Row),
         ({"id": "a"}, Row, dict[str, int]),
         (list(range(1000)), list[int], list[str]),
+        ((1, "a"), tuple[int, str], tuple[str, int]),
+        ({1: "a"}, dict[int, str], dict[str, str]),
+        ({"a": 1}, dict[Literal["a", "b"], int], dict[Literal["b"], int]),
+        ([{"id": str(i)} for i in range(99)], list[Row], list[dict[str, int]]),
+        ([(i, [i, "a"]) for i in range(99)], list[tuple[int, list[int | str]]], list[tuple[int]]),
+        (nest(1, 100), list[list], list[int]),
     ]:
         assert codes(fed(takes(right), const(value))) == []
         assert codes(fed(takes(wrong), const(value))) == ["TYPE_MISMATCH"]
@@ -187,6 +238,9 @@ def test_a_constant_has_its_narrowest_type(takes, codes):
         (Person | Named, Person("a"), "name", "a"),
         (tuple[int, str], (1, "a"), -1, "a"),
         (Mapping[str, int], {"k": 1}, "k", 1),
+        (Mapping[Literal["k"], int], {"k": 1}, "k", 1),
+        (Shelf[str], Shelf(), 0, "book"),
+        (Shelf[str], Shelf(), "size", 3),
     ],
 )
 async def test_a_pick_is_typed(declared, value, key, picked, gives, takes, codes):
