@@ -174,7 +174,10 @@ class Reader:
         before = self.failures
         core, qualifiers, metadata = self._peel(hint)
         found = self.read(core)
-        written = (*self._aliased(core, {}, ()), *metadata, *extras)
+        aliased = () if isinstance(core, type) else self._aliased(core, {}, ())
+        written = (*aliased, *metadata, *extras)
+        if not written and self.failures == before:
+            return Declaration(found, qualifiers, (), None)
         metadata = tuple([self._evaluate(m) if isinstance(m, ForwardRef) else m for m in written])
         text = source_of(hint) if self.failures > before else None
         if any(m is Missing for m in metadata) and "Annotated[" not in (text or ""):

@@ -14,7 +14,7 @@ from fractions import Fraction
 from functools import cached_property, reduce
 from ipaddress import ip_address
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any, Generic, NamedTuple, TypedDict, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, NewType, TypedDict, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -368,6 +368,11 @@ def test_a_malformed_value_is_called_corrupt(tree, words):
 def test_a_set_of_a_class_that_is_gone_can_still_be_shown():
     tree = {"$": "set", "v": [{"$": "shop:Item", "v": {"name": "a"}}]}
     assert Codec([]).decode(tree, lenient=True) == [{"name": "a"}]
+
+
+async def test_a_new_type_declares_its_base():
+    types = [NewType("Guest", Stranger)]
+    assert await resumed(await stored(Stranger(), types=types), types=types) == Stranger()
 
 
 async def test_modules_tell_classes_of_one_name_apart():

@@ -7,11 +7,12 @@ import gc
 import inspect
 import operator
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
 from typing import (
     TYPE_CHECKING,
+    Annotated,
     Any,
     Generic,
     Literal,
@@ -210,6 +211,22 @@ def test_one_missing_name_leaves_the_rest_checked(line, gives, takes, codes):
     assert "list[Decimal]" in warning.message
     assert "TYPE_MISMATCH" in codes(line(total, takes(str)))
     assert "TYPE_MISMATCH" in codes(line(gives(str), total))
+
+
+def test_a_missing_name_may_be_looked_into_or_called(line, gives, codes):
+    def total(prices: list[Annotated[Decimal.Part, Decimal(1)]]) -> int: ...
+
+    assert codes(line(gives(list[str]), total)) == ["UNRESOLVED_TYPE"]
+    assert "TYPE_MISMATCH" in codes(line(gives(str), total))
+
+
+class Pair(tuple[int, str]): ...
+
+
+@pytest.mark.parametrize(("source", "item"), [(Pair, int | str), (enumerate[str], tuple[int, str])])
+def test_the_items_of_an_iterable_are_known(source, item, line, gives, takes, codes):
+    assert codes(line(gives(source), takes(Iterable[item]))) == []
+    assert codes(line(gives(source), takes(Iterable[int]))) == ["TYPE_MISMATCH"]
 
 
 def test_local_classes_resolve_even_inside_each_other(takes, codes):
