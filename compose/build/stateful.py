@@ -57,8 +57,8 @@ def lower_state(plan: Plan, complain: Complain) -> None:
 def _takes_two(fn: Callable[..., object]) -> bool:
     try:
         inspect.signature(fn).bind(None, None)
-    except (TypeError, ValueError) as error:
-        return isinstance(error, ValueError)  # a builtin that does not say
+    except (NameError, TypeError, ValueError) as error:
+        return not isinstance(error, TypeError)  # a builtin, or an annotation that is not defined
     return True
 
 

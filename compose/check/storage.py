@@ -22,7 +22,7 @@ def check_storage(root: Node, has_checkpointer: bool) -> list[Diagnostic]:
 
 
 def _check_storable(node: Node, path: Path, report: Report) -> None:
-    from ..checkpoint.codec import never_storable
+    from ..checkpoint.classes import never_storable
 
     name, body = path[-1] if path else None, node.body
     if name in (START, END):

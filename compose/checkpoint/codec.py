@@ -16,10 +16,10 @@ from typing import Any, TypeAlias
 
 from ..errors import RunError, listing
 from ..types import Type, is_url
-from .classes import Classes, never_storable, tag_of
+from .classes import Classes, tag_of
 from .standard import COLLECTIONS, FACTORIES, FORMS, MAPPINGS, TAGS
 
-__all__ = ["Codec", "Json", "fingerprint", "never_storable"]
+__all__ = ["Codec", "Json", "fingerprint"]
 
 Json: TypeAlias = Any
 
