@@ -2,7 +2,12 @@
 
 commands   its arguments and its commands
 targets    from a TARGET to a graph and its store
-running    a run: input, progress, output and questions
+reports    what `validate` prints
+running    a run and its output
+values     its input and answers, from text
+questions  its pauses, on a terminal
+progress   its progress, on a terminal
+doctor     what is installed
 serving    a worker of the fleet
 outline    a Python graph as JSON
 messages   what goes to standard error

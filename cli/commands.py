@@ -1,37 +1,25 @@
 """The commands and their arguments. What only some of them need is imported there."""
 
+import io
 import json
 import os
-import platform
 import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
-from ..compose import Diagnostic, GraphWarning, RunError, Snapshot
-from ..compose.control import NO_ANSWER
-from ..compose.errors import show_location, suggest
+from ..compose import GraphWarning, RunError, Snapshot, runnable
+from ..compose.errors import suggest
 from .messages import FAILED, WRONG_USAGE, UsageError, explain, printable, say
+from .reports import print_report
 from .targets import Target
 
 _TARGET = "A YAML or compiled JSON file, or a Python graph as file.py:name or module:name."
-_EXTRAS = {
-    "anthropic": ["anthropic"],
-    "documents": ["chardet", "html-to-markdown", "pypdf", "semantic-text-splitter"],
-    "draw": ["mermaidx", "termaid"],
-    "local": ["huggingface-hub", "numpy", "onnxruntime", "tokenizers"],
-    "mcp": ["mcp"],
-    "openai": ["numpy", "openai"],
-    "otel": ["opentelemetry-api"],
-    "postgres": ["numpy", "psycopg", "psycopg-pool"],
-    "temporal": ["psycopg", "psycopg-pool", "temporalio"],
-}
 
 Name = Annotated[str, Argument(metavar="TARGET", help=_TARGET)]
 With = Annotated[
@@ -57,6 +45,8 @@ cli = typer.Typer(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command on `arguments`, or on those of this process, and exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot hold every character
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", GraphWarning)  # reported as diagnostics
@@ -73,47 +63,9 @@ def validate(
     parts: With = None,
 ) -> None:
     """Check graphs, and list their errors and warnings."""
-    all_valid = True
-    for target in [Target(name, parts) for name in names]:
-        try:
-            found = target.diagnostics()
-        except UsageError:
-            raise
-        except Exception as error:  # from the user's Python file; the other targets still count
-            found = [Diagnostic("IMPORT_FAILED", "error", explain(error), location=target.text)]
-        report = _report(target, found)
-        all_valid &= report["valid"]
-        if format == "json":
-            print(json.dumps(report))
-            continue
-        counts = [
-            f"{n} {key[: -1 if n == 1 else None]}"
-            for key in ("errors", "warnings")
-            if (n := len(report[key]))
-        ]
-        verdict = ", ".join(["valid" if report["valid"] else "invalid", *counts])
-        print(printable("\n".join([*map(str, found), f"{target.text}: {verdict}"])))
-    raise typer.Exit(0 if all_valid else FAILED)
-
-
-def _report(target: Target, found: list[Diagnostic]) -> dict[str, Any]:
-    listed: dict[str, list[object]] = {"errors": [], "warnings": []}
-    for each in found:
-        listed[f"{each.severity}s"].append(
-            {"code": each.code, "severity": each.severity, "message": each.message}
-            | {"node": "/".join(each.path) or None, "hint": each.hint}
-            | {"location": show_location(each.location)}
-        )
-    summary = {} if listed["errors"] else target.summary
-    groups = summary.get("parallel_groups", [])
-    return {
-        "target": target.text,
-        "valid": not listed["errors"],
-        **listed,
-        "graph_type": summary.get("graph_type"),
-        "parallel_groups_count": len(groups),
-        "branch_count": sum(len(group["branches"]) for group in groups),
-    }
+    targets = [Target(name, parts) for name in names]
+    valid = [print_report(target, as_json=format == "json") for target in targets]
+    raise typer.Exit(0 if all(valid) else FAILED)
 
 
 def _check(target: Target) -> None:
@@ -154,7 +106,8 @@ def run(
     store: Annotated[bool | None, Option(help="By default a run that may pause is stored.")] = None,
 ) -> None:
     """Run a graph, and print its output."""
-    from .running import Run, parse_input
+    from .running import Run
+    from .values import parse_input
 
     _check(target := Target(name, parts, model, base_url, max_tokens, out_dir))
     if store is False and (thread_id or target.has_own_store):
@@ -162,8 +115,9 @@ def run(
     if store is None:
         store = bool(thread_id) or target.needs_store()
     with ExitStack() as stack:
-        app = stack.enter_context(target.stored()) if store else target.unstored()
-        given = parse_input(target, app, sys.stdin.read() if text == "-" else text)
+        app = stack.enter_context(target.stored()) if store else runnable(target.graph)
+        text = sys.stdin.read() if text == "-" else text
+        given = {"task": text} if target.is_file else parse_input(app, text)
         made = os.urandom(4).hex() if store and not thread_id else None
         status = Run(target, app, thread_id or made, max_steps).finish(given)
         if made and not status:
@@ -189,8 +143,9 @@ def resume(
 ) -> None:
     """Go on from a pause or a failure."""
     from .running import Run
+    from .values import parse_option
 
-    value, changes = _json("--answer", answer), _json("--update", update or "{}")
+    value, changes = parse_option("--answer", answer), parse_option("--update", update or "{}")
     if not isinstance(changes, dict):
         raise UsageError("""--update takes a JSON object, such as '{"draft": "new text"}'""")
     if question and answer is None:
@@ -201,14 +156,6 @@ def resume(
         raise typer.Exit(
             Run(target, app, thread_id, max_steps).resume(now, question, value, changes)
         )
-
-
-def _json(option: str, text: str | None) -> object:
-    try:
-        return NO_ANSWER if text is None else json.loads(text)
-    except (ValueError, RecursionError) as error:
-        example = """true, 3 or '"some text"'"""
-        raise UsageError(f"{option} is not JSON ({error}); write it as {example}") from None
 
 
 def _snapshot(target: Target, thread_id: str) -> Snapshot:
@@ -224,7 +171,7 @@ def _snapshot(target: Target, thread_id: str) -> Snapshot:
 @cli.command()
 def threads(name: Name, parts: With = None) -> None:
     """List a graph's stored runs and their open questions."""
-    from .running import question
+    from .questions import question
 
     target, ids, status = Target(name, parts), [], 0
     if target.has_runs:
@@ -310,16 +257,6 @@ def schema() -> None:
 @cli.command()
 def doctor() -> None:
     """Show versions, the installed extras, and how to get the others."""
-    print(f"edgewise {_version('edgewise') or '(not installed)'}")
-    print(f"Python {platform.python_version()} on {platform.system()}")
-    for extra, packages in _EXTRAS.items():
-        found = ", ".join(f"{package} {_version(package)}" for package in packages)
-        missing = f'missing: run pip install ".[{extra}]" in your clone of edgewise'
-        print(f"{extra:<10} {found if all(map(_version, packages)) else missing}")
+    from .doctor import show_versions
 
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
+    show_versions()

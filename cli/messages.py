@@ -1,5 +1,6 @@
 """What the command says on standard error, and its exit statuses."""
 
+import os
 import re
 import sys
 import sysconfig
@@ -13,10 +14,10 @@ FAILED, WRONG_USAGE, PAUSED, INTERRUPTED = 1, 2, 3, 130
 
 _NOT_THE_USERS = (
     *(
-        str(Path(__file__).parents[1] / name)
-        for name in ("cli/", "compose", "components", "spec", "fleet")
+        f"{Path(__file__).parents[1] / name}{os.sep}"
+        for name in ("cli", "components", "compose", "fleet", "spec", "visualize")
     ),
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib")),
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     "<",
 )
 

@@ -1,34 +1,20 @@
-"""A run from a shell: its input, its progress, its output and its questions."""
+"""A run from a shell: its output, and how it goes on after a pause or a failure."""
 
-import json
+import errno
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any, TextIO
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError, with_config
-from pydantic_core import to_json
-
-from ..components import Message, ToolCall
-from ..compose import (
-    Event,
-    Interrupt,
-    Interrupted,
-    NodeFinished,
-    NodeStarted,
-    Resume,
-    RunError,
-    Runnable,
-    Snapshot,
-    concat,
-)
+from ..components import Message
+from ..compose import Interrupted, Resume, RunError, Runnable, Snapshot, concat
 from ..compose.control import NO_ANSWER, JsonAnswer
 from .messages import FAILED, INTERRUPTED, PAUSED, UsageError, explain, printable, say
+from .progress import showing_progress
+from .questions import ask, is_interactive, question, takes_bool
 from .targets import Target
-
-_YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
+from .values import as_json
 
 # The library's hints for these name Python calls.
 _HINTS = {
@@ -38,44 +24,8 @@ _HINTS = {
 }
 
 
-def parse_input(target: Target, app: Runnable[Any, Any], text: str) -> object:
-    """Text as it is, or JSON validated into the graph's input type."""
-    if target.is_file:
-        return {"task": text}
-    try:
-        adapter = TypeAdapter[Any](_input_type(app))
-    except PydanticUserError as error:
-        raise UsageError(f"{app!r} takes a value that JSON cannot give") from error
-    try:
-        return text if app.input_type is str else adapter.validate_json(text)
-    except ValidationError as error:
-        faults = error.errors()
-    if faults[0]["type"] == "json_invalid" or not faults[0]["loc"]:
-        try:  # a path, a date, or a union with text in it
-            return adapter.validate_python(text)
-        except ValidationError:
-            pass
-    lines = (f"{'.'.join(map(str, ['INPUT', *each['loc']]))}: {each['msg']}" for each in faults[:8])
-    raise UsageError("\n  ".join([f"INPUT must be JSON for {app._node.intake.type}", *lines]))
-
-
-def _input_type(app: Runnable[Any, Any]) -> Any:
-    """A misspelt field of a state must not vanish."""
-    schema, wanted = app._node.intake.schema, app.input_type
-    return with_config({"extra": "forbid"})(wanted) if schema and schema.is_dict else wanted
-
-
-def as_json(value: object, indent: int | None = None) -> str:
-    return to_json(value, indent=indent, fallback=repr, bytes_mode="base64").decode()
-
-
-def question(asked: Interrupt) -> str:
-    if isinstance(call := asked.payload, ToolCall) and asked.path and asked.takes_answer:
-        return f"{asked.path[0]} asks to call {call.name} with {call.arguments}"
-    place = "/".join(asked.path) or "the graph"
-    payload = asked.payload if isinstance(asked.payload, str) else as_json(asked.payload)
-    verb = "asks" if asked.takes_answer else "is paused"
-    return f"{place} {verb}" + ("" if asked.payload is None else f": {payload}")
+class _ReaderLeft(Exception):
+    """Standard output was closed, as by `| head`. A node's own broken pipe is a failure."""
 
 
 @dataclass
@@ -103,7 +53,7 @@ class Run:
             return self.finish(Resume(answers=answers, update=update))
         if now.status != "paused" or len(questions) < max(len(now.interrupts), 1):
             return self.finish(Resume(update=update))
-        if answers := _ask(now.interrupts):
+        if answers := ask(now.interrupts):
             return self.finish(Resume(answers=answers, update=update))
         self.show_how_to_resume()
         return PAUSED
@@ -120,21 +70,20 @@ class Run:
                 say("\nstopped")
                 self.show_how_to_resume()
                 return INTERRUPTED
+            except _ReaderLeft:
+                raise BrokenPipeError(errno.EPIPE, "") from None  # on which typer exits quietly
             except Exception as error:
                 code = error.code if isinstance(error, RunError) else ""
-                say(
-                    f"error: {code}: {_HINTS[code]}"
-                    if code in _HINTS
-                    else f"error: {explain(error)}"
-                )
+                problem = f"{code}: {_HINTS[code]}" if code in _HINTS else explain(error)
+                say(f"error: {problem}")
                 if code == "NOT_SERIALIZABLE":
                     say("to run without storing anything, add --no-store")
                     return FAILED
-                if code != "BAD_ANSWER" or not _is_interactive():
+                if code != "BAD_ANSWER" or not is_interactive():
                     self.show_how_to_resume()
                     return FAILED
                 waiting = self.app.sync.threads.get(self.thread_id or "").interrupts
-            if not (answers := _ask(waiting)):
+            if not (answers := ask(waiting)):
                 self.show_how_to_resume()
                 return PAUSED
             given = Resume(answers=answers)
@@ -154,7 +103,7 @@ class Run:
             say(question(asked))
             if asked.takes_answer:
                 which = f" --question {asked.id}" if several else ""
-                answer = "true" if _takes_bool(asked.expect) else "JSON"
+                answer = "true" if takes_bool(asked.expect) else "JSON"
                 say(f"resume with an answer ({asked.expect or 'any JSON'}):")
                 say(f"  {command}{which} --answer {answer}")
         if not now.interrupts or not all(asked.takes_answer for asked in now.interrupts):
@@ -163,7 +112,7 @@ class Run:
     def _stream(self, given: object) -> None:
         out, values, last = sys.stdout, list[Any](), "\n"
         try:
-            with _progress() as progress, redirect_stdout(sys.stderr):  # what nodes print
+            with showing_progress() as progress, redirect_stdout(sys.stderr):  # what nodes print
                 call: dict[str, Any] = {"thread_id": self.thread_id, "max_steps": self.max_steps}
                 hooks = [progress] if progress else []
                 with self.app.sync.stream(given, hooks=hooks, **call) as chunks:
@@ -187,7 +136,7 @@ class Run:
         if not self.target.is_file:
             _write(out, as_json(value, indent=2) + "\n")
             return
-        from ..spec.summary import result_text
+        from ..spec.results import result_text
 
         text, notes = result_text(value)
         _write(out, text.removesuffix("\n") + "\n")
@@ -196,95 +145,8 @@ class Run:
 
 
 def _write(out: TextIO, text: str) -> None:
-    out.write(printable(text) if out.isatty() else text)
-    out.flush()
-
-
-class _Progress:
-    """A hook: a line for each node of the root graph that finishes, and a spinner for the rest."""
-
-    def __init__(self) -> None:
-        from rich.console import Console
-        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-        columns = (
-            SpinnerColumn(),
-            TextColumn("{task.description}", markup=False),
-            TimeElapsedColumn(),
-        )
-        self.bar = Progress(*columns, console=Console(stderr=True), transient=True)
-        self.tasks: dict[int, Any] = {}
-
-    def __call__(self, event: Event) -> None:
-        if len(event.path) != 1 or not self.bar.live.is_started:
-            return
-        name = printable(event.path[0])
-        if isinstance(event, NodeStarted):
-            self.tasks[event.turn] = self.bar.add_task(name, total=None)
-        elif isinstance(event, NodeFinished) and event.turn in self.tasks:
-            self.bar.remove_task(self.tasks.pop(event.turn))
-            self.bar.console.out(
-                f"done {name} ({event.seconds:.1f} s)", style="dim", highlight=False
-            )
-
-    def stop(self) -> None:
-        if self.bar.live.is_started:
-            self.bar.stop()
-
-
-@contextmanager
-def _progress() -> Iterator[_Progress | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    progress = _Progress()
-    with progress.bar:
-        yield progress
-
-
-def _is_interactive() -> bool:
-    return sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def _ask(waiting: list[Interrupt]) -> dict[str, Any]:
-    """The answers typed on a terminal. With none, the run stays paused."""
-    answers: dict[str, Any] = {}
     try:
-        for asked in waiting if _is_interactive() else ():
-            say(question(asked))
-            if asked.takes_answer:
-                answers[asked.id] = JsonAnswer(_answer(asked.expect))
-            elif _confirm("Go on?"):
-                answers[asked.id] = None
-    except (EOFError, KeyboardInterrupt):
-        say("")
-        return {}
-    return answers
-
-
-def _takes_bool(expect: str | None) -> bool:
-    return "bool" in (expect or "").split(" | ")
-
-
-def _answer(expect: str | None) -> object:
-    if expect == "bool":
-        return _confirm("Answer")
-    kinds = f"y/n, or {expect}" if _takes_bool(expect) else expect or "text or JSON"
-    text = _line(f"Answer ({kinds}): ")
-    if _takes_bool(expect) and text.strip().lower() in _YES_OR_NO:
-        return _YES_OR_NO[text.strip().lower()]
-    try:
-        return text if expect == "str" else json.loads(text)
-    except ValueError:
-        return text
-
-
-def _confirm(prompt: str) -> bool:
-    while (word := _line(f"{prompt} [y/n]: ").strip().lower()) not in _YES_OR_NO:
-        say("type y or n; Ctrl-C leaves the run paused")
-    return _YES_OR_NO[word]
-
-
-def _line(prompt: str) -> str:
-    say(prompt, end="")
-    return input()
+        out.write(printable(text) if out.isatty() else text)
+        out.flush()
+    except BrokenPipeError:
+        raise _ReaderLeft from None

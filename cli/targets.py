@@ -48,8 +48,8 @@ class Target:
             raise UsageError("--base-url and --max-tokens need --model")
 
     def options(self) -> list[str]:
-        """The options that give the same graph again. A URL's password is left out."""
-        url = self.base_url if "@" not in (self.base_url or "") else "URL"
+        """The options that give the same graph again. A URL that may hold a secret is left out."""
+        url = "URL" if {"@", "?"}.intersection(self.base_url or "") else self.base_url
         given: dict[str, object] = {"--with": self.parts_file, "--out-dir": self.out_dir}
         given |= {"--model": self.model, "--base-url": url, "--max-tokens": self.max_tokens}
         return [word for flag, value in given.items() if value for word in (flag, str(value))]
@@ -110,9 +110,6 @@ class Target:
 
         with PostgresCheckpointer(dsn) if dsn else SqliteCheckpointer(self.store_path) as store:
             yield runnable(self.graph, checkpointer=store, types=[ToolCall])
-
-    def unstored(self) -> Runnable[Any, Any]:
-        return runnable(self.graph)
 
     def needs_store(self) -> bool:
         """Whether a run may pause, and can be stored."""

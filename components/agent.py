@@ -7,7 +7,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict, TypeForm, TypeVar
 
 from ..compose import END, START, Chain, Runnable, StateGraph, runnable
-from .chat import ChatModel
+from .chat import ChatModel, check_model, structured
 from .dispatch import Dispatcher
 from .history import add_messages, with_calls_answered
 from .messages import Message
@@ -68,6 +68,7 @@ class ReActAgent(Runnable[Sequence[Message] | str, O]):
         max_steps: int = 50,
         name: str = "agent",
     ) -> None:
+        check_model(model)
         dispatcher, view = Dispatcher(tools), _View(system, prepare)
         offered = list(dispatcher.tools.values())
         last = [] if output is None else ["output"]
@@ -157,10 +158,10 @@ class _Steps:
 
 
 class _Conclude:
-    def __init__(self, model: Any, view: _View, output: Any) -> None:
+    def __init__(self, model: ChatModel, view: _View, output: Any) -> None:
         self.output_type = output
         self._validator: TypeAdapter[Any] = TypeAdapter(output)
-        self._structured, self._view = model.structured(output), view
+        self._structured, self._view = structured(model, output), view
 
     async def invoke(self, messages: list[Message]) -> Any:
         try:

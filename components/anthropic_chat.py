@@ -12,7 +12,8 @@ from ..compose import concat
 from .chat import BaseChat, ChatOptions, Request
 from .messages import ImagePart, Message, TextPart, ToolCall, Usage
 from .options import check_count, overlay
-from .remote import Server, arguments_of, own_names, present, stops, wire_name
+from .remote import Server
+from .wire import arguments_of, own_names, present, stops, wire_name
 
 Block = dict[str, Any]
 
@@ -89,7 +90,7 @@ def _body(request: Request) -> dict[str, Any]:
     if shape and shape.strict:
         output["format"] = {"type": "json_schema", "schema": transform_schema(shape.schema)}
     elif shape:  # as a format, a mapping could only come back empty
-        system.append(f"Answer with JSON alone, in this schema: {json.dumps(shape.schema)}")
+        system.append(shape.instruction)
     thinking = None
     if options.reasoning_effort == "none":
         thinking = {"type": "disabled"}

@@ -8,14 +8,14 @@ from typing import Any, Protocol, Self, TypeVar, overload
 
 from typing_extensions import TypeForm
 
-from ..compose import Context, Runnable
-from .messages import Message
-from .messages import conversation as conversation
+from ..compose import Context, Runnable, runnable
+from .messages import Message, conversation
 from .options import check_count, overlay
 from .structured import Asker, Shape
-from .tools import Tool, tool
+from .tools import Tool, by_name
 
 T = TypeVar("T")
+_ATTEMPTS = 3
 
 
 class ChatModel(Protocol):
@@ -60,6 +60,26 @@ class Request:
     messages: Sequence[Message] = ()
 
 
+def check_model(model: object) -> None:
+    """Refuse a model's name, or a class, where the model belongs."""
+    if isinstance(model, str | type):
+        raise TypeError(f'model is {model!r:.60}: give a chat model, such as OpenAIChat("name")')
+
+
+def structured(model: ChatModel, output: object) -> Runnable[Sequence[Message] | str, Any]:
+    """The model's own `structured`. One that has none is shown the schema in its prompt."""
+    if hasattr(model, "structured"):
+        own: Runnable[Sequence[Message] | str, Any] = model.structured(output)
+        return own
+    shape = Shape(output)
+    node: Runnable[list[Message], Message] = runnable(model)
+
+    async def ask(messages: list[Message]) -> Message:
+        return await node.invoke([Message.system(shape.instruction), *messages])
+
+    return Runnable(Asker(ask, shape, _ATTEMPTS, plain=False), name="structured")
+
+
 class Backend(Protocol):
     """Where answers come from. Models that derive from one another share theirs."""
 
@@ -86,21 +106,17 @@ class BaseChat(Runnable[Sequence[Message] | str, Message]):
 
     def with_tools(self, tools: Iterable[Any], /) -> Self:
         """A new model that is offered these functions, `Runnable`s or tools, and no others."""
-        offered: list[Tool] = [tool(each) for each in tools]
-        names = [each.name for each in offered]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"two tools are named {twice[0]!r}: rename one")
-        return self._derive(tools=offered)
+        return self._derive(tools=list(by_name(tools).values()))
 
     @overload
     def structured(
-        self, output: TypeForm[T], /, *, attempts: int = 3
+        self, output: TypeForm[T], /, *, attempts: int = _ATTEMPTS
     ) -> Runnable[Sequence[Message] | str, T]: ...
     @overload
     def structured(
-        self, output: object, /, *, attempts: int = 3
+        self, output: object, /, *, attempts: int = _ATTEMPTS
     ) -> Runnable[Sequence[Message] | str, Any]: ...
-    def structured(self, output: object, /, *, attempts: int = 3) -> Runnable[Any, Any]:
+    def structured(self, output: object, /, *, attempts: int = _ATTEMPTS) -> Runnable[Any, Any]:
         """A node that gives a validated `output`: a class, a union, a `Literal`, a list...
 
         After an invalid answer the model is told the fault and asked again, up to `attempts`

@@ -4,21 +4,14 @@ from collections.abc import Iterable
 
 from ..compose import Context, Runnable
 from .messages import Message, ToolCall
-from .tools import Tool, ToolError, ToolLike, tool
+from .tools import Tool, ToolError, ToolLike, by_name
 
 
 class Dispatcher:
     """Each call is a child run, so one that has finished is not repeated when a pause ends."""
 
     def __init__(self, tools: Iterable[ToolLike]) -> None:
-        if not isinstance(tools, Iterable):
-            raise TypeError(f"tools go in a list, as in [search]; this is {tools!r:.60}")
-        self.tools: dict[str, Tool] = {}
-        for made in map(tool, tools):
-            if self.tools.setdefault(made.name, made) is not made:
-                raise ValueError(
-                    f"two tools are named {made.name!r}: rename one with tool(..., name=)"
-                )
+        self.tools = by_name(tools)
         self._call = Runnable[ToolCall, Message](self._answer, name="call")
 
     async def invoke(self, message: Message) -> list[Message]:
@@ -42,7 +35,7 @@ class Dispatcher:
         wanted = self._find(call)
         if not wanted.approve:
             return call
-        wanted.parse(call.arguments)  # nobody is asked about a call that cannot run
+        wanted._parse(call.arguments)  # nobody is asked about a call that cannot run
         answer = ctx.interrupt(call, expect=bool | str | ToolCall)
         if isinstance(answer, ToolCall):
             return answer

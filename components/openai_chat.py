@@ -7,7 +7,8 @@ from typing import Any
 
 from .chat import BaseChat, ChatOptions, Request
 from .messages import Message, TextPart, ToolCall, Usage
-from .remote import Server, arguments_of, own_names, present, stops, wire_name
+from .remote import Server
+from .wire import arguments_of, own_names, present, stops, wire_name
 
 
 class OpenAIChat(BaseChat):

@@ -7,7 +7,7 @@ from ..compose import Runnable
 from .embedders import listed
 from .openai_chat import OpenAIServer
 from .options import check_count
-from .remote import present
+from .wire import present
 
 # The service takes this many tokens in a request, and no token is shorter than a byte.
 _REQUEST_BYTES = 300_000

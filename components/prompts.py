@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from ..compose import Runnable
 from .documents import Document
 from .messages import Message, Role
+from .replies import Reply
 
 _Speaker = Literal["system", "user", "assistant"]
 _BRACES = "write {{ and }} for literal braces"
@@ -103,7 +104,7 @@ def _variables(template: str) -> tuple[str, ...]:
 
 
 def _write(value: object) -> str:
-    if isinstance(value, Message):
+    if isinstance(value, Message | Reply):
         return value.text
     items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     if all(isinstance(item, Document) for item in items):

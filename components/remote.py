@@ -1,13 +1,11 @@
-"""What the providers' SDKs have in common: clients, errors, streams and the rules for names."""
+"""What the providers' SDKs have in common: clients, errors and streams."""
 
-import hashlib
 import importlib
-import json
 import os
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
@@ -16,9 +14,8 @@ import anyio.lowlevel
 import anyio.to_thread
 
 from ..compose.errors import needs_extra
-from .chat import ChatOptions, Request
 from .errors import ModelError
-from .messages import Message, ToolCall
+from .messages import Message
 
 
 class Server(ABC):
@@ -159,33 +156,3 @@ def _public_address(url: str) -> str:
     except ValueError:
         pass
     raise ModelError("the base URL is not an HTTP address such as http://localhost:8080/v1")
-
-
-def present(**fields: object) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def stops(options: ChatOptions) -> list[str] | None:
-    return [options.stop] if isinstance(options.stop, str) else list(options.stop or ()) or None
-
-
-def wire_name(name: str) -> str:
-    """A name that providers accept. The digest keeps `a.b` apart from `a_b` and `a/b`."""
-    if re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
-        return name
-    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
-    return f"{re.sub('[^A-Za-z0-9_-]', '_', name)[:55]}_{digest}"
-
-
-def own_names(request: Request) -> Mapping[str, str]:
-    """The way back from `wire_name`, for the tools on offer."""
-    return {wire_name(tool.name): tool.name for tool in request.tools}
-
-
-def arguments_of(call: ToolCall) -> dict[str, Any] | None:
-    """A call's arguments, or `None` if the model wrote something else than a JSON object."""
-    try:
-        arguments = json.loads(call.arguments)
-    except ValueError:
-        return None
-    return arguments if isinstance(arguments, dict) else None

@@ -4,14 +4,14 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import is_dataclass
-from types import UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, Union
 
 from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic_core import from_json
 from typing_extensions import is_typeddict
 
 from .errors import ModelError
+from .hints import faults, members
 from .messages import Message, conversation
 
 _FENCED = re.compile(r"\A```(?:json)?(.*)```\Z", re.DOTALL)
@@ -35,15 +35,14 @@ class Shape:
                 f"a model cannot write {self.name} as JSON: use a pydantic model, dataclass, "
                 "TypedDict, Literal, or a union or list of these"
             ) from error
-        union = getattr(output, "__value__", output)  # of a `type` statement
-        members = get_args(union) if get_origin(union) in (Union, UnionType) else ()
-        records = {member.__name__: member for member in members if _is_record(member)}
+        options = members(output) if members(output)[1:] else ()
+        records = {member.__name__: member for member in options if _is_record(member)}
         # Two classes may have the same fields, so each goes under its name.
         self._named = {name: TypeAdapter[Any](record) for name, record in records.items()}
         self._wrapped = "properties" not in self.schema
         if self._wrapped:
             choices = [_holding(name, record) for name, record in records.items()]
-            choices += [member for member in members if member not in records.values()]
+            choices += [member for member in options if member not in records.values()]
             wrapper = _holding("value", Union[*choices] if choices else output)
             self.schema = wrapper.model_json_schema()
         parts = list(_parts(self.schema))
@@ -51,6 +50,11 @@ class Shape:
         if self.strict:
             for part in parts:
                 _tighten(part)
+
+    @property
+    def instruction(self) -> str:
+        """For the prompt of a model that cannot be held to the schema."""
+        return f"Answer with JSON alone, in this schema: {json.dumps(self.schema)}"
 
     def read(self, text: str, *, plain: bool) -> Any:
         """The value in an answer, else `ValueError`. A `plain` answer lacks the wrapper."""
@@ -66,8 +70,7 @@ class Shape:
         try:
             return adapter.validate_json(json.dumps(data))
         except ValidationError as error:
-            faults = [(".".join(map(str, e["loc"])), e["msg"]) for e in error.errors()[:10]]
-            raise ValueError("; ".join(f"{at or 'it'}: {why}" for at, why in faults)) from None
+            raise ValueError(faults(error, "it")) from None
 
 
 def _is_record(member: object) -> bool:

@@ -2,10 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
-from types import UnionType
-from typing import Annotated, Any, Union, Unpack, get_args, get_origin, overload
+from typing import Annotated, Any, Unpack, get_origin, overload
 
 from pydantic import (
     ConfigDict,
@@ -19,6 +18,7 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict
 
 from ..compose import Context, EdgewiseError, Runnable
+from .hints import faults, members
 from .messages import Message
 from .replies import Reply
 
@@ -32,8 +32,8 @@ class ToolError(EdgewiseError):
 class Tool(Runnable[str, str]):
     """What a model may call: it runs from the arguments, as JSON text, to the result's text.
 
-    `tool` makes one. `parameters` is the JSON Schema of the arguments, and `fn` gets them as
-    `validator` reads them (by default, as a dict) and the context.
+    `tool` and `mcp_tools` make one; the constructor is not public. `parameters` is the JSON Schema
+    of the arguments. `description`, `approve` and `return_direct` are as `tool` set them.
     """
 
     approve = False
@@ -48,23 +48,21 @@ class Tool(Runnable[str, str]):
         validator: TypeAdapter[Any] = _ANY_OBJECT,
     ) -> None:
         def run(arguments: str, ctx: Context) -> Any:
-            result = fn(self.parse(arguments), ctx)
+            result = fn(self._parse(arguments), ctx)
             return _awaited_text(result) if inspect.isawaitable(result) else _as_text(result)
 
         super().__init__(run, name=name, inline=inspect.iscoroutinefunction(fn))
         self.description, self.parameters = description, parameters
         self._fn, self._validator = fn, validator
 
-    def parse(self, arguments: str) -> Any:
+    def _parse(self, arguments: str) -> Any:
         """The validated arguments. Raises a `ToolError` that says what is wrong with them."""
         try:
             return self._validator.validate_json(arguments.strip() or "{}")
         except ValidationError as error:
-            faults = [
-                f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}"
-                for fault in error.errors()[:10]
-            ]
-            raise ToolError(f"Bad arguments for {self.name}. {'; '.join(faults)}") from None
+            raise ToolError(
+                f"Bad arguments for {self.name}. {faults(error, 'arguments')}"
+            ) from None
 
 
 ToolLike = Callable[..., object] | Runnable[Any, Any]
@@ -118,6 +116,17 @@ def tool(
     return made
 
 
+def by_name(tools: Iterable[ToolLike]) -> dict[str, Tool]:
+    """Each as a `Tool`, under the name that a model calls it by."""
+    if not isinstance(tools, Iterable):
+        raise TypeError(f"tools go in a list, as in [search]; this is {tools!r:.60}")
+    named: dict[str, Tool] = {}
+    for made in map(tool, tools):
+        if named.setdefault(made.name, made) is not made:
+            raise ValueError(f"two tools are named {made.name!r}: rename one with tool(..., name=)")
+    return named
+
+
 def _renamed(old: Tool, name: str) -> Tool:
     new = Tool(name, old.description, old.parameters, old._fn, old._validator)
     new.approve, new.return_direct = old.approve, old.return_direct
@@ -159,7 +168,7 @@ def _from_function(fn: Callable[..., object], name: str | None) -> Tool:
 
 def _from_runnable(app: Runnable[Any, Any], name: str) -> Tool:
     takes = app.input_type
-    if takes is Any or str in _members(takes):  # a model writes text, not messages
+    if takes is Any or str in members(takes):  # a model writes text, not messages
         takes = str
     validator, schema = _arguments(name, {"input": (takes, inspect.Parameter.empty)})
     is_record = "properties" in (own := TypeAdapter(takes).json_schema())
@@ -172,12 +181,8 @@ def _from_runnable(app: Runnable[Any, Any], name: str) -> Tool:
     return Tool(name, schema.pop("description", ""), schema, call, validator)
 
 
-def _members(hint: object) -> tuple[object, ...]:
-    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-
-
 def _is_context(hint: object) -> bool:
-    return any((get_origin(member) or member) is Context for member in _members(hint))
+    return any((get_origin(member) or member) is Context for member in members(hint))
 
 
 def _arguments(

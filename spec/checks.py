@@ -1,12 +1,12 @@
-"""The rules of the format. What `compose` checks of any graph is left to it."""
+"""The rules of the format. Those of parallel groups are in `groups`, and `compose` has its own."""
 
 from ..compose.errors import listing, suggest
-from .format import FINALIZE, Edge, Group, Node, tool_key, variables
+from .format import FINALIZE, Edge, Node, Spec, variables
+from .groups import check_groups
 from .layout import Layout
 from .reading import Keys, Source
 from .state import ADDS, ARTIFACT, LEDGER, RESERVED
 
-SIDE_EFFECTS = ("shell_exec", "file_write")
 _ASKS = ("prompt", "system_append", "reads_state", "writes_state")
 _KEYS_OF = {  # beside those of every node; a kind needs the first of its own, `llm` aside
     "llm": (*_ASKS, "guardrails", "artifacts"),
@@ -33,17 +33,13 @@ def check(source: Source, layout: Layout) -> None:
     for index, node in enumerate(spec.nodes):
         _check_kind(source, node, ("nodes", index))
         _check_state_use(source, node, ("nodes", index))
+        if child := source.children.get(node.id):
+            _check_subgraph(source, node, child.spec, ("nodes", index))
         if node.kind == "judge" and node.judge and node.id in layout.nodes:
             _check_routes(source, layout, node.id, node.judge.route_values, index)
-        if node.id in layout.in_branch:
-            _check_branch_node(source, layout, node, ("nodes", index))
     for index, edge in enumerate(spec.edges):
         _check_edge(source, layout, edge, ("edges", index))
-    if spec.parallel_groups and not spec.state_schema:
-        message, hint = "parallel groups need a state_schema", "declare what the branches write"
-        source.report("PARALLEL_STATE_SCHEMA_MISSING", ("parallel_groups",), message, hint)
-    for index, group in enumerate(spec.parallel_groups):
-        _check_group(source, layout, group, index)
+    check_groups(source, layout)
     if not layout.stray:  # or one misspelled name would be reported as several faults
         _check_shape(source, layout)
 
@@ -57,10 +53,9 @@ def _check_kind(source: Source, node: Node, at: Keys) -> None:
     if kind in ("judge", "python", "graph") and not (getattr(node, own[0]) or node.graph):
         source.report("INVALID_FIELD", at, f"a {kind} node needs the key {own[0]!r}", "add it")
     others = {key for keys in _KEYS_OF.values() for key in keys}.difference(own)
-    ignored = [(key,) for key in sorted(others & node.model_fields_set)]
-    for keys in ignored:
-        message = f"{keys[-1]!r} has no effect on a {kind} node"
-        source.report("IGNORED_FIELD", (*at, *keys), message, "remove it", warning=True)
+    for key in sorted(others & node.model_fields_set):
+        message = f"{key!r} has no effect on a {kind} node"
+        source.report("IGNORED_FIELD", (*at, key), message, "remove it", warning=True)
     if kind == "llm" and node.artifacts.primary not in (None, source.spec.finalize.artifact):
         message = f"the artifact {node.artifacts.primary!r} is never written"
         hint = "only the one that finalize.artifact names is"
@@ -87,10 +82,12 @@ def _check_state_use(source: Source, node: Node, at: Keys) -> None:
         if name in (*RESERVED, LEDGER, ARTIFACT) and node.kind != "python":
             message, hint = f"the state key {name!r} is reserved", "write a key of state_schema"
             source.report("INVALID_FIELD", (*at, "writes_state", index), message, hint)
-    child = source.children.get(node.id)
-    for key in ("reads_state", "writes_state") if child else ():
+
+
+def _check_subgraph(source: Source, node: Node, child: Spec, at: Keys) -> None:
+    for key in ("reads_state", "writes_state"):
         for index, name in enumerate(getattr(node, key)):
-            ours, theirs = declared.get(name), child and child.spec.state_schema.get(name)
+            ours, theirs = source.spec.state_schema.get(name), child.state_schema.get(name)
             if ours and (not theirs or theirs.type != ours.type):
                 message = f"the subgraph {node.id!r} has no {ours.type} named {name!r}"
                 hint = "declare it in the state_schema of both"
@@ -163,56 +160,3 @@ def _check_shape(source: Source, layout: Layout) -> None:
             hint = "set defaults.max_iterations, or its runner.max_loops"
             source.report("UNBOUNDED_CYCLE", ("nodes", index[name]), message, hint)
             return
-
-
-def _check_branch_node(source: Source, layout: Layout, node: Node, at: Keys) -> None:
-    if not node.writes_state:
-        message = f"the branch {node.id!r} writes no state, so its work would be lost"
-        source.report("PARALLEL_METADATA_DROPPED", at, message, "give it writes_state")
-    tools: dict[Keys, str] = {("runner", "force_tool"): node.runner.force_tool or ""}
-    for name, budget in node.guardrails.tool_call_budget.items():
-        tools["guardrails", "tool_call_budget", name] = name if budget else ""
-    for keys, name in tools.items():
-        if tool_key(name) in SIDE_EFFECTS:
-            message = f"the branch {node.id!r} uses {name}, and would race with the others"
-            source.report("PARALLEL_SIDE_EFFECT", (*at, *keys), message, "use it after the join")
-
-
-def _check_group(source: Source, layout: Layout, group: Group, index: int) -> None:
-    at: Keys = ("parallel_groups", index)
-    if not 2 <= len(set(group.branches)) == len(group.branches) <= 8:
-        message = f"the group {group.id!r} has {len(group.branches)} of them"
-        message = f"a group takes 2 to 8 different branches, and {message}"
-        source.report("PARALLEL_BRANCH_COUNT", (*at, "branches"), message, "list each once")
-    if group.join not in layout.out:
-        message = f"the join of the group {group.id!r} names no node"
-        hint = suggest(group.join, layout.nodes)
-        source.report("PARALLEL_JOIN_INVALID", (*at, "join"), message, hint)
-        return
-    writers: dict[str, str] = {}
-    for number, (head, chain) in enumerate(
-        zip(group.branches, layout.branches[index], strict=True)
-    ):
-        here = (*at, "branches", number)
-        if head not in layout.nodes:
-            message = f"there is no node {head!r}"
-            source.report("UNKNOWN_NODE", here, message, suggest(head, layout.nodes))
-            continue
-        edges = {i: edge for name in chain for i, edge in layout.out[name].items()}
-        last = [edge.to for edge in layout.out[chain[-1]].values()] if chain else []
-        if early := [i for i, edge in edges.items() if edge.to == FINALIZE]:
-            message = f"the branch {head!r} leads to finalize, before the others have joined it"
-            hint = "lead every branch to a join node, and that to finalize"
-            source.report("PARALLEL_FINALIZE_BEFORE_JOIN", ("edges", early[0], "to"), message, hint)
-        elif not layout.stray and (
-            last != [group.join] or any(e.condition for e in edges.values())
-        ):
-            message = f"the branch {head!r} does not lead straight to the join {group.join!r}"
-            hint = "give each of its nodes one edge, without a condition"
-            source.report("PARALLEL_JOIN_INVALID", here, message, hint)
-        for name in (name for node in chain for name in layout.nodes[node].writes_state):
-            key = source.spec.state_schema.get(name)
-            if key and key.merge == "last_write" and writers.setdefault(name, head) != head:
-                message = f"{writers[name]!r} and {head!r} both write {name!r}, and one is lost"
-                hint = "merge it with append_list, or give each branch its own key"
-                source.report("PARALLEL_NONDETERMINISTIC_MERGE", here, message, hint, warning=True)

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 FINALIZE = "finalize"
+SIDE_EFFECTS = ("shell_exec", "file_write")  # tools that no parallel branch may use
 VARIABLE = re.compile(r"\{\{(\w+)\}\}|\{(\w+)\}")  # in a prompt; the first form is plain text
 COMPARISONS = {
     "==": operator.eq,
@@ -19,7 +20,7 @@ COMPARISONS = {
     "<": operator.lt,
     ">": operator.gt,
 }
-_CONDITION = re.compile(r"(judge|state)\.(\w+) ?(==|!=|<=|>=|<|>) ?([^=<>].*)")
+_CONDITION = re.compile(r"(judge|state)\.(\w+)\s*(==|!=|<=|>=|<|>)\s*([^=<>\s].*)", re.DOTALL)
 _NUMBER = re.compile(r"-?(\d+\.?\d*|\.\d+)")
 
 
@@ -47,7 +48,7 @@ def parse_condition(when: str | bool) -> Condition | None:
     text = str(when).strip()
     if text.lower() in ("true", "approvals_resolved"):
         return None
-    if found := _CONDITION.fullmatch(re.sub(r"\s+", " ", text)):
+    if found := _CONDITION.fullmatch(text):
         scope, key, sign, value = found.groups()
         is_route = (scope, key, sign) == ("judge", "route", "==")
         if _NUMBER.fullmatch(value) and not is_route and (scope == "state" or key == "score"):

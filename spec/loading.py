@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..components import ChatModel, tool
+from ..components import ChatModel
+from ..components.chat import check_model
+from ..components.tools import by_name
 from ..compose import CompileError, Diagnostic, GraphWarning, StateGraph
 from ..compose.errors import file_and_line
 from .lowering import FileGraph, Lowering
@@ -56,7 +58,7 @@ def examine(path: File, parts: Parts) -> Loaded:
 
 
 def _wiring_faults(graph: FileGraph, source: Source) -> list[Diagnostic]:
-    if _pauses(source) and not graph.checkpointer:
+    if _pauses(source) and not source.spec.checkpointer:
         try:
             graph.compile()  # `check` knows of no checkpointer, so it lets this pass
         except CompileError as error:
@@ -88,7 +90,8 @@ def load(
     `python` nodes name. The artifact goes into `out_dir`. Its `compile()` defaults to the file's
     checkpointer. Raises `CompileError` for a faulty file, and warns with `GraphWarning`.
     """
-    loaded = examine(path, Parts(model, tuple(map(tool, tools)), nodes, Path(out_dir)))
+    check_model(model)
+    loaded = examine(path, Parts(model, tuple(by_name(tools).values()), nodes, Path(out_dir)))
     graph = loaded.sound()
     for fault in loaded.source.found:  # those of `compose` come with `compile()`
         warnings.warn(str(fault), GraphWarning, stacklevel=2)

@@ -6,75 +6,32 @@ from typing import Any
 
 from ..compose import END, START, Context, RunError, Runnable, StateGraph
 from ..compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
-from ..compose.errors import listing, suggest
+from ..compose.errors import suggest
+from .budgets import check_budgets
 from .checks import check
-from .format import FINALIZE, Condition, Edge, Node
+from .exits import Exits
+from .format import FINALIZE, Edge, Node
 from .layout import Layout
 from .reading import Keys, Source
+from .results import result_of, write_artifact
 from .state import ARTIFACT, LEDGER, State, counting, state_type
-from .steps import ModelStep, Parts, check_budgets, result_of, write_artifact
+from .steps import ModelStep, Parts
 
 
 class FileGraph(StateGraph[Any, Any]):
     """A `StateGraph` whose `compile()` defaults to the checkpointer that its file names."""
 
-    checkpointer: str | bool | None = None
+    _checkpointer: str | bool | None = None
 
     def compile(self, **options: Any) -> Runnable[Any, Any]:
         """As for any builder. Pass `checkpointer=` to replace the file's."""
-        if "checkpointer" not in options and self.checkpointer:
+        if "checkpointer" not in options and self._checkpointer:
             options["checkpointer"] = (
                 MemoryCheckpointer()
-                if self.checkpointer == "memory"
+                if self._checkpointer == "memory"
                 else SqliteCheckpointer(Path(".edgewise", f"{self._name}.db"))
             )
         return super().compile(**options)
-
-
-class Exits:
-    """The edges that leave a node or a group. The first condition that holds is followed."""
-
-    def __init__(self, name: str, edges: list[Edge], layout: Layout) -> None:
-        self._name = name
-        self.choices: dict[Condition | None, list[str]] = {}
-        for edge in sorted(edges, key=lambda edge: edge.condition is None):
-            targets = self.choices.setdefault(edge.condition, [])
-            targets += [] if edge.to in targets else [edge.to]
-        self.limits = {
-            edge.to: layout.limits[edge.to]
-            for edge in edges
-            if edge.to in layout.limits and name in layout.after[edge.to]
-        }
-        self.arms = {
-            self._label(condition, target): target
-            for condition, targets in self.choices.items()
-            for target in targets
-        } | ({"loop limit": FINALIZE} if self.limits else {})
-
-    def _label(self, condition: Condition | None, target: str) -> str:
-        label = str(condition or ("otherwise" if len(self.choices) > 1 else "next"))
-        return label if len(self.choices[condition]) == 1 else f"{label}: {target}"
-
-    def _chosen(self, state: State) -> Condition | None:
-        for condition in self.choices:
-            if condition is None or condition.holds(state):
-                return condition
-        problem = f"none of {listing(map(str, self.choices))} holds after {self._name!r}"
-        raise RunError("UNKNOWN_ROUTE", f"{problem}; add an edge without a condition")
-
-    def spent(self, state: State) -> list[str]:
-        """The nodes that would come next, but have run as often as they may."""
-        turns, limits = state[LEDGER]["turns"], self.limits
-        targets = self.choices[self._chosen(state)] if limits else []
-        return [name for name in targets if name in limits and turns.count(name) >= limits[name]]
-
-    def several(self, state: Any) -> list[str]:
-        chosen = self._chosen(state)
-        labels = [self._label(chosen, target) for target in self.choices[chosen]]
-        return ["loop limit"] if self.spent(state) else labels
-
-    def one(self, state: Any) -> str:
-        return self.several(state)[0]
 
 
 class Lowering:
@@ -87,7 +44,7 @@ class Lowering:
         self.graph = g = FileGraph(name=self.spec.id, max_steps=steps)
         alias: Any = StateGraph
         g.__orig_class__ = alias[state_type(self.spec)]
-        g.checkpointer = self.spec.checkpointer
+        g._checkpointer = self.spec.checkpointer
         g._record.location = g._site.location = source.place(())
         self.exits: dict[str, Exits] = {}
 
@@ -164,6 +121,12 @@ class Lowering:
         if child := self.source.children.get(node.id):
             writes += [] if in_branch else ["draft"]
             return Lowering(child, self.parts).build(), options | _handing(node, writes, count)
+        return self._function(node, at, count, writes)
+
+    def _function(
+        self, node: Node, at: Keys, count: Callable[..., Any], writes: list[str]
+    ) -> tuple[object, dict[str, Any]]:
+        """The function that a `python` node names, or else one that fails for the lack of it."""
         supplied, uses = self.parts.nodes, node.uses or ""
         if supplied is not None and node.kind == "python" and uses:
             if uses in supplied:

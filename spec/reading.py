@@ -9,19 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
-from ruamel.yaml.reader import ReaderError
-from ruamel.yaml.scanner import Scanner
 
 from ..compose import Diagnostic
 from ..compose.errors import nearest
 from .format import Part, Spec
+from .syntax import explain, parse
 
-MAX_BYTES, MAX_DEPTH, MAX_VALUES, MAX_FILES, MAX_NESTING = 256_000, 50, 100_000, 50, 8
+MAX_FILES, MAX_NESTING = 50, 8
 Keys = tuple[str | int, ...]
-_TOO_DEEP = f"values nest more than {MAX_DEPTH} deep"
 _NOT_ENFORCED = ("min_proposals", "pass_threshold", "dedupe_web_search")
 
 
@@ -71,10 +67,10 @@ def read(source: Source, parents: tuple[str, ...] = ()) -> bool:
     """Fill in `source` and those of its subgraphs. False if the file gave no `Spec`."""
     source.opened.append(source.file)
     try:
-        data = _parse(source)
+        source.tree, data = parse(source.file)
     except Exception as error:  # ruamel lets through what int() or date() raise, and more
         place = source.at(getattr(error, "problem_mark", None))
-        message, hint = _explain(error)
+        message, hint = explain(error)
         source.found.append(Diagnostic("YAML_SYNTAX", "error", message, hint, source.path, place))
         return False
     if not isinstance(data, dict):
@@ -88,66 +84,6 @@ def read(source: Source, parents: tuple[str, ...] = ()) -> bool:
         return False
     _read_children(source, (*parents, os.path.realpath(source.file)))
     return True
-
-
-class _Scanner(Scanner):
-    def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
-        # `max_depth` applies only after a look-ahead that takes seconds on a run of brackets.
-        if self.flow_level > MAX_DEPTH:
-            raise MarkedYAMLError(problem=_TOO_DEEP, problem_mark=self.reader.get_mark())
-        super().fetch_flow_collection_start(*args, **kwargs)
-
-
-def _parse(source: Source) -> object:
-    with open(source.file, "rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"the file is larger than {MAX_BYTES:,} bytes")
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Scanner, yaml.max_depth = _Scanner, MAX_DEPTH
-    source.tree = yaml.compose(content)
-    if source.tree is None:
-        return None
-    _measure(source.tree, {}, 0)
-    return yaml.constructor.construct_document(source.tree)
-
-
-def _measure(node: Any, sizes: dict[int, int], depth: int) -> int:
-    """How many values `node` has once its aliases are expanded. Long text counts as several."""
-    if depth > MAX_DEPTH:
-        raise MarkedYAMLError(problem=_TOO_DEEP, problem_mark=node.start_mark)
-    if id(node) not in sizes:
-        if isinstance(node, ScalarNode):
-            # JSON escapes an emoji as two halves, which ruamel leaves apart.
-            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
-            size = len(node.value) // 100
-        else:
-            inner = node.value
-            if isinstance(node, MappingNode):
-                inner = [part for pair in inner for part in pair]
-            size = sum(_measure(part, sizes, depth + 1) for part in inner)
-        if size > MAX_VALUES:
-            problem = f"aliases expand to more than {MAX_VALUES:,} values"
-            raise MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-        sizes[id(node)] = size + 1
-    return sizes[id(node)]
-
-
-def _explain(error: Exception) -> tuple[str, str]:
-    if isinstance(error, OSError):
-        return f"the file cannot be read: {error.strerror}", "check its path"
-    if isinstance(error, ReaderError):
-        return f"this is not text, at position {error.position}", "save the file as UTF-8"
-    if type(error).__name__ == "MaxDepthExceededError":
-        return _TOO_DEEP, ""
-    problem = " ".join(str(getattr(error, "problem", None) or error).split())[:200]
-    if r"'\t'" in problem:
-        return "YAML allows no tab here", "indent with spaces"
-    if "duplicate key" in problem:
-        return problem.partition(" with value")[0], "keep one of them"
-    if isinstance(error, MarkedYAMLError) and error.context:
-        return f"{error.context}, {problem}", "check the indents, and quote text that has : or {"
-    return problem, ""
 
 
 def _report_fields(source: Source, error: ValidationError) -> None:

@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NotRequired, TypeVar
+from dataclasses import replace
+from typing import Annotated, Any, NotRequired, TypeVar, cast
 
 from typing_extensions import TypedDict
 
-from ..compose import Context
+from ..compose import Command, Context
 from .format import Spec
 
 LEDGER, ARTIFACT = "_run", "_artifact"
@@ -65,13 +66,14 @@ def counting(name: str, is_entry: bool) -> Callable[..., Any]:
 
     def count(changes: T, state: Any, ctx: Context) -> T:
         given: Any = {} if changes is None else changes
+        if isinstance(given, Command):
+            return cast(T, replace(given, update=count(given.update, state, ctx)))
         if not isinstance(given, Mapping):
             return changes
         turn = {**given.get(LEDGER, {}), "turns": [name]}
         fresh: State = {}
         if is_entry and ctx.visit == 1:  # a thread's state outlives a run, but its limits do not
             turn["fresh"], fresh = [], {ARTIFACT: None}
-        counted: Any = {**fresh, **given, LEDGER: turn}
-        return counted  # type: ignore[no-any-return]
+        return cast(T, {**fresh, **given, LEDGER: turn})
 
     return count

@@ -1,7 +1,6 @@
-"""What the nodes of a file do when they run."""
+"""What the `llm` and `judge` nodes of a file do when they run."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from ..components import Message, ModelError, Tool, Tools, tool
+from ..components.chat import structured
 from ..compose import Context, RunError, runnable
-from .checks import SIDE_EFFECTS
-from .format import VARIABLE, Node, Spec, tool_key, variables
+from .budgets import check_budgets, check_calls
+from .format import SIDE_EFFECTS, VARIABLE, Node, Spec, tool_key, variables
 from .state import ARTIFACT, LEDGER, TYPES, State, typed_dict
 
 MAX_ROUNDS = 25  # of tool calls, in one turn of a node
@@ -64,7 +64,7 @@ class ModelStep:
         return changes
 
     async def _ask(self, fields: dict[str, Any], messages: list[Message]) -> Any:
-        return await self._model.structured(typed_dict("Answer", fields)).invoke(messages)
+        return await structured(self._model, typed_dict("Answer", fields)).invoke(messages)
 
     async def _converse(self, messages: list[Message], before: list[str]) -> list[str]:
         """Add to `messages` until the model answers in words. Gives the tools that it called."""
@@ -78,7 +78,7 @@ class ModelStep:
             messages.append(reply := await model.invoke(list(messages)))
             if reply.tool_calls:
                 called += [tool_key(call.name) for call in reply.tool_calls]
-                _within(node.guardrails.tool_call_budget, called, "its tool_call_budget")
+                check_calls(node.guardrails.tool_call_budget, called, "its tool_call_budget")
                 check_budgets(self._spec, before + called)
                 messages += await Tools(self._tools).invoke(reply)
             elif called or not forced:
@@ -142,33 +142,3 @@ def _offered(node: Node, tools: Iterable[Tool], in_branch: bool) -> list[Tool]:
         if tool_key(each.name) not in barred
         and tool_key(each.name) == tool_key(runner.force_tool or each.name)
     ]
-
-
-def _within(budgets: Mapping[str, int | None], called: list[str], setting: str) -> None:
-    counts = Counter(called)
-    for name, budget in budgets.items():
-        count = counts[tool_key(name)] if name else len(called)
-        if budget is not None and count > budget:
-            problem = f"{count} calls of {name or 'tools'} pass {setting}, which is {budget}"
-            raise RunError("TOOL_BUDGET_EXCEEDED", f"{problem}; raise it, or ask for less")
-
-
-def check_budgets(spec: Spec, called: list[str]) -> None:
-    _within({"": spec.defaults.max_total_tool_calls}, called, "max_total_tool_calls")
-    _within({"web.search": spec.defaults.max_web_search_calls}, called, "max_web_search_calls")
-
-
-def result_of(state: Mapping[str, Any]) -> str | None:
-    """The latest text of the artifact, or else the draft."""
-    text: str | None = state.get(ARTIFACT)
-    return state.get("draft") if text is None else text
-
-
-def write_artifact(folder: Path, name: str, text: str) -> Path:
-    target = folder / name
-    if not target.resolve().is_relative_to(folder.resolve()):
-        problem = f"the artifact {name!r} is a link that leaves the output folder {str(folder)!r}"
-        raise RunError("INVALID_FIELD", f"{problem}; remove the link, or choose another folder")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_text(text, encoding="utf-8")
-    return target

@@ -1,7 +1,5 @@
 """What the command needs of a file beside `validate` and `load`. Not public."""
 
-import json
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,8 +8,7 @@ from ..compose import StateGraph
 from .format import Spec
 from .loading import File, examine
 from .reading import Source
-from .state import ARTIFACT, LEDGER
-from .steps import Parts, result_of
+from .steps import Parts
 
 _ALWAYS = ("format_version", "graph_type", "version", "state_schema", "parallel_groups", "edges")
 
@@ -56,15 +53,6 @@ def json_schema() -> dict[str, Any]:
         **root,
         "$defs": schema["$defs"],
     }
-
-
-def result_text(state: Mapping[str, Any]) -> tuple[str, list[str]]:
-    """The result of a run, and notes on it. Without a draft, the result is the state as JSON."""
-    text = result_of(state)
-    if text is None:
-        shown = {key: value for key, value in state.items() if key not in (LEDGER, ARTIFACT)}
-        text = json.dumps(shown, ensure_ascii=False, indent=2, default=str)
-    return text, list(state.get(LEDGER, {}).get("notes", ()))
 
 
 def sketch(path: File) -> StateGraph[Any, Any] | None:

@@ -11,7 +11,8 @@ from edgewise.components import Message, ModelError, ScriptedChat, ToolCall
 from edgewise.compose import END, START, CompileError, Interrupted, Resume, RunError, StateGraph
 from edgewise.compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
 from edgewise.spec import load
-from edgewise.spec.summary import result_text, summarize
+from edgewise.spec.results import result_text
+from edgewise.spec.summary import summarize
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TASK = {"task": "Owls"}

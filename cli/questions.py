@@ -1,0 +1,70 @@
+"""The questions of a paused run, and the answers typed on a terminal."""
+
+import json
+import sys
+from typing import Any
+
+from ..components import ToolCall
+from ..compose import Interrupt
+from ..compose.control import JsonAnswer
+from .messages import say
+from .values import as_json
+
+_YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
+
+
+def question(asked: Interrupt) -> str:
+    if isinstance(call := asked.payload, ToolCall) and asked.path and asked.takes_answer:
+        return f"{asked.path[0]} asks to call {call.name} with {call.arguments}"
+    place = "/".join(asked.path) or "the graph"
+    payload = asked.payload if isinstance(asked.payload, str) else as_json(asked.payload)
+    verb = "asks" if asked.takes_answer else "is paused"
+    return f"{place} {verb}" + ("" if asked.payload is None else f": {payload}")
+
+
+def is_interactive() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def ask(waiting: list[Interrupt]) -> dict[str, Any]:
+    """The answers typed on a terminal. With none, the run stays paused."""
+    answers: dict[str, Any] = {}
+    try:
+        for asked in waiting if is_interactive() else ():
+            say(question(asked))
+            if asked.takes_answer:
+                answers[asked.id] = JsonAnswer(_answer(asked.expect))
+            elif _confirm("Go on?"):
+                answers[asked.id] = None
+    except (EOFError, KeyboardInterrupt):
+        say("")
+        return {}
+    return answers
+
+
+def takes_bool(expect: str | None) -> bool:
+    return "bool" in (expect or "").split(" | ")
+
+
+def _answer(expect: str | None) -> object:
+    if expect == "bool":
+        return _confirm("Answer")
+    kinds = f"y/n, or {expect}" if takes_bool(expect) else expect or "text or JSON"
+    text = _line(f"Answer ({kinds}): ")
+    if takes_bool(expect) and text.strip().lower() in _YES_OR_NO:
+        return _YES_OR_NO[text.strip().lower()]
+    try:
+        return text if expect == "str" else json.loads(text)
+    except ValueError:
+        return text
+
+
+def _confirm(prompt: str) -> bool:
+    while (word := _line(f"{prompt} [y/n]: ").strip().lower()) not in _YES_OR_NO:
+        say("type y or n; Ctrl-C leaves the run paused")
+    return _YES_OR_NO[word]
+
+
+def _line(prompt: str) -> str:
+    say(prompt, end="")
+    return input()

@@ -1,0 +1,40 @@
+"""What the providers' request formats have in common."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .chat import ChatOptions, Request
+from .messages import ToolCall
+
+
+def present(**fields: object) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def stops(options: ChatOptions) -> list[str] | None:
+    return [options.stop] if isinstance(options.stop, str) else list(options.stop or ()) or None
+
+
+def wire_name(name: str) -> str:
+    """A name that providers accept. The digest keeps `a.b` apart from `a_b` and `a/b`."""
+    if re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
+        return name
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    return f"{re.sub('[^A-Za-z0-9_-]', '_', name)[:55]}_{digest}"
+
+
+def own_names(request: Request) -> Mapping[str, str]:
+    """The way back from `wire_name`, for the tools on offer."""
+    return {wire_name(tool.name): tool.name for tool in request.tools}
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any] | None:
+    """A call's arguments, or `None` if the model wrote something else than a JSON object."""
+    try:
+        arguments = json.loads(call.arguments)
+    except ValueError:
+        return None
+    return arguments if isinstance(arguments, dict) else None

@@ -1,0 +1,34 @@
+"""What a run of a file gives: its text, its notes and its artifact."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..compose import RunError
+from .state import ARTIFACT, LEDGER
+
+
+def result_of(state: Mapping[str, Any]) -> str | None:
+    """The latest text of the artifact, or else the draft."""
+    text: str | None = state.get(ARTIFACT)
+    return state.get("draft") if text is None else text
+
+
+def result_text(state: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """The result of a run, and notes on it. Without a draft, the result is the state as JSON."""
+    text = result_of(state)
+    if text is None:
+        shown = {key: value for key, value in state.items() if key not in (LEDGER, ARTIFACT)}
+        text = json.dumps(shown, ensure_ascii=False, indent=2, default=str)
+    return text, list(state.get(LEDGER, {}).get("notes", ()))
+
+
+def write_artifact(folder: Path, name: str, text: str) -> Path:
+    target = folder / name
+    if not target.resolve().is_relative_to(folder.resolve()):
+        problem = f"the artifact {name!r} is a link that leaves the output folder {str(folder)!r}"
+        raise RunError("INVALID_FIELD", f"{problem}; remove the link, or choose another folder")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_text(text, encoding="utf-8")
+    return target
