@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -46,7 +46,8 @@ cli = typer.Typer(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command on `arguments`, or on those of this process, and exit."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot hold every character
-        sys.stdout.reconfigure(errors="backslashreplace")
+        with suppress(OSError):  # it seeks, which fails if a file has since become a terminal
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", GraphWarning)  # reported as diagnostics

@@ -1,6 +1,8 @@
 """The questions of a paused run, and the answers typed on a terminal."""
 
 import json
+import os
+import select
 import sys
 from typing import Any
 
@@ -67,4 +69,9 @@ def _confirm(prompt: str) -> bool:
 
 def _line(prompt: str) -> str:
     say(prompt, end="")
-    return input()
+    # A Ctrl-C that comes just before a blocking read would go unnoticed until Enter.
+    while os.name == "posix" and not select.select([sys.stdin], [], [], 0.1)[0]:
+        pass
+    if not (line := sys.stdin.readline()):
+        raise EOFError
+    return line.removesuffix("\n")

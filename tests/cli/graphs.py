@@ -93,12 +93,17 @@ def suffix(path: Path) -> str:
     return path.suffix
 
 
+def size(value: list[int] | str) -> int:
+    return len(value)
+
+
 def sign(text: str) -> str:
     return f"{text}!"
 
 
 shout = Chain[str]().then(prepare).then(words)
 orders = Chain[Order]().then(double).compile()
+sizes = runnable(size)
 paths = Chain[Path]().then(suffix)
 gate = Chain[str]().then(prepare).then(approve)
 compiled_gate = Chain[str]().then(approve).compile()

@@ -69,6 +69,15 @@ def test_a_second_process_finishes_a_paused_run():
     assert Path("prepared").read_text() == "x"
 
 
+def test_a_reader_that_leaves_ends_the_run_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as out:
+        command = [*COMMAND, "run", "graphs.py:shout", "a b"]
+        done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.split()) == (1, ["importing", "preparing"])
+
+
 def test_a_terminal_shows_progress_and_asks():
     with terminal("run", "graphs.py:gate", "it") as screen:
         screen.expect(r"done prepare \(")

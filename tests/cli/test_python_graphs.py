@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -185,3 +186,21 @@ def test_help_imports_no_sdk_and_no_renderer():
     imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "resume" in done.stdout and "typer" in imported
     assert not imported & {"openai", "anthropic", "mcp", "numpy", "mermaid", "mermaidx", "termaid"}
+
+
+def test_text_that_reads_as_json_is_text_unless_it_is_a_faulty_list(edgewise):
+    given = ["4242", "true", "[a] b", "[1, 2]"]
+    assert [edgewise("run", "graphs.py:sizes", it).out for it in given] == [
+        "4\n",
+        "4\n",
+        "5\n",
+        "2\n",
+    ]
+    assert edgewise("run", "graphs.py:sizes", '["a"]').status == 2
+
+
+def test_output_that_the_encoding_lacks_is_escaped(edgewise):
+    with redirect_stdout(io.TextIOWrapper(written := io.BytesIO(), "cp1252")) as out:
+        assert edgewise("run", "graphs.py:shout", "é北").status == 0
+    out.flush()
+    assert written.getvalue().strip() == b"\xc9\\u5317."

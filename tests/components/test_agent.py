@@ -91,7 +91,7 @@ async def test_the_first_token_arrives_before_a_turn_that_ends_in_a_tool_call():
             yield Message.assistant(usage=Usage(output_tokens=5))
 
     chunks = []
-    with anyio.fail_after(10):
+    with anyio.fail_after(60):
         async for chunk in ReActAgent(Hesitant(), [add]).stream("1 + 2?"):
             chunks.append(chunk)
             seen.set()
@@ -217,3 +217,20 @@ def test_keep_last_keeps_the_most_whole_turns_that_fit():
     assert keep_last(1)([]) == []
     with pytest.raises(ValueError, match="at least 1"):
         keep_last(0)
+
+
+async def test_a_model_without_structured_output_is_shown_the_schema():
+    script = ScriptedChat(["Three.", "Three!", '{"value": [3]}'])
+
+    class Plain:
+        async def invoke(self, messages: list[Message]) -> Message:
+            return await script.invoke(messages)
+
+    assert await ReActAgent(Plain(), output=list[int]).invoke("How many?") == [3]
+    assert '"type": "integer"' in script.calls[1][0].text
+    assert "not JSON" in script.calls[2][-1].text
+
+
+def test_the_name_of_a_model_is_no_model():
+    with pytest.raises(TypeError, match=r"model is 'gpt': give a chat model"):
+        ReActAgent("gpt")

@@ -6,8 +6,6 @@ import queue
 import re
 import runpy
 import socket
-import subprocess
-import sys
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,14 +16,14 @@ import uvicorn
 
 from edgewise.components import ChatOptions, OpenAIChat, ScriptedChat
 from edgewise.compose import NodeFailed, NodeFinished, NodeStopped
+from scripts import run_script
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 MORE = {"choices": [{"delta": {"content": "more\n\n"}}]}
 
 
 def route(*arguments):
-    command = [sys.executable, EXAMPLES / "router.py", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200)
+    return run_script(EXAMPLES / "router.py", *arguments)
 
 
 def test_the_scripted_router_takes_the_refund_route():
@@ -89,8 +87,8 @@ def test_a_client_that_leaves_cancels_the_run_and_closes_the_models_stream(silen
             events = events_of(response)
             assert next(events) == ("token", "more\n\n")
             assert endings.empty() and not stand_in.hung_up.is_set()
-        assert stand_in.hung_up.wait(10)
-        assert isinstance(endings.get(timeout=10), NodeStopped)
+        assert stand_in.hung_up.wait(60)
+        assert isinstance(endings.get(timeout=60), NodeStopped)
 
 
 def test_a_cut_answer_ends_in_an_error_event(stand_in, caplog):

@@ -8,6 +8,7 @@ from edgewise.components import (
     History,
     Message,
     ModelError,
+    Reply,
     ScriptedChat,
     ToolCall,
     text,
@@ -111,3 +112,8 @@ async def test_prompt_model_and_text_stream_as_a_chain():
     model = ScriptedChat(lambda messages: messages[-1].text.upper())
     app = Chain[dict[str, str]]().then(ChatTemplate("say {it}")).then(model).then(text).compile()
     assert [chunk async for chunk in app.stream({"it": "hi"})] == ["SAY ", "HI"]
+
+
+async def test_an_agents_reply_is_written_as_its_text():
+    reply = Reply(messages=[Message.assistant("Let me see."), Message.assistant("Mice.")])
+    assert await ChatTemplate("Check: {it}").invoke({"it": reply}) == [Message.user("Check: Mice.")]

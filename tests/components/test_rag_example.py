@@ -1,9 +1,8 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from scripts import run_script
 from servers import INSTALLED, require
 
 ROOT = Path(__file__).parents[2]
@@ -20,10 +19,7 @@ def run(tmp_path):
     (tmp_path / "notes/[red].txt").write_bytes(bytes(100))
 
     def run(*arguments, script="examples/rag.py"):
-        command = [sys.executable, ROOT / script, *arguments]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert "Traceback" not in done.stderr
-        return done
+        return run_script(ROOT / script, *arguments, cwd=tmp_path)
 
     return run
 

@@ -1,4 +1,4 @@
-"""The support assistant. Each command is a process of its own, so each is a restart."""
+"""The support assistant. Each command loads it afresh, so each is a restart."""
 
 import json
 import re
@@ -12,15 +12,19 @@ import pytest
 
 from edgewise.components import ChatOptions, Message, OpenAIChat, ReActAgent, ToolCall
 from edgewise.compose import concat
+from scripts import run_script
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "support.py"
 
 
 @pytest.fixture
 def support(tmp_path):
-    def run(*arguments, status=0):
-        command = [sys.executable, "-W", "error", EXAMPLE, *arguments]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    def run(*arguments, status=0, new_process=False):
+        if new_process:
+            command = [sys.executable, "-W", "error", EXAMPLE, *arguments]
+            done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        else:
+            done = run_script(EXAMPLE, *arguments, cwd=tmp_path)
         assert done.returncode == status, done.stderr
         return done.stdout, done.stderr
 
@@ -32,11 +36,12 @@ def refunds(folder):
         return ledger.execute("SELECT order_id, euros FROM refunds").fetchall()
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_refund_is_paid_once_across_an_approval_and_a_restart(support, tmp_path):
     out, log = support("ada", "Please refund 10 euros of order A17.")
     assert '[refund {"order": "A17", "euros": 10} awaits approval]' in out
     assert (log, refunds(tmp_path)) == ("", [])
-    out, log = support("ada", "--approve")
+    out, log = support("ada", "--approve", new_process=True)
     assert out.endswith("Refunded 10 euros of order A17.\n") and log == "[paying 10 euros]\n"
     assert support("ada", "--approve", status=1)[1].startswith("error: no refund is waiting")
     assert refunds(tmp_path) == [("A17", 10)]
@@ -45,6 +50,7 @@ def test_a_refund_is_paid_once_across_an_approval_and_a_restart(support, tmp_pat
     assert support("bob", "What is left of my order?")[0] == "Which order is it?\n"
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_question_is_answered_from_the_documents_in_one_trace(support, tmp_path):
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs/hours.md").write_text("The shop opens at nine.")

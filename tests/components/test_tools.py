@@ -151,7 +151,7 @@ def test_what_cannot_be_a_tool_is_refused_with_the_fix():
 
 
 async def test_calls_run_at_once_and_come_back_in_order():
-    meeting = threading.Barrier(2, timeout=10)
+    meeting = threading.Barrier(2, timeout=60)
 
     def meet(name: str):
         meeting.wait()

@@ -155,11 +155,12 @@ async def test_a_pause_ends_its_spans_and_is_no_error(traced):
 
 async def test_cancelling_or_leaving_a_stream_ends_every_span(traced):
     async def endless(word: str):
+        scope.cancel()
         yield word
         await anyio.sleep_forever()
 
     app = chain(endless).compile(hooks=[traced.hook])
-    with anyio.move_on_after(0.05):
+    with anyio.CancelScope() as scope:
         await app.invoke("x")
     with traced.provider.get_tracer("web").start_as_current_span("request"):
         async with app.stream("x") as chunks:

@@ -8,7 +8,16 @@ from typing import TypedDict
 import pytest
 
 from edgewise.components import Message, ModelError, ScriptedChat, ToolCall
-from edgewise.compose import END, START, CompileError, Interrupted, Resume, RunError, StateGraph
+from edgewise.compose import (
+    END,
+    START,
+    Command,
+    CompileError,
+    Interrupted,
+    Resume,
+    RunError,
+    StateGraph,
+)
 from edgewise.compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
 from edgewise.spec import load
 from edgewise.spec.results import result_text
@@ -253,3 +262,41 @@ async def test_an_artifact_follows_no_link_out_of_the_folder(tmp_path):
     with pytest.raises(RunError, match="leaves the output folder"):
         await example("judge", out_dir="out").compile().invoke(TASK)
     assert not Path("outside.md").exists()
+
+
+async def test_a_python_node_that_returns_a_command_keeps_to_its_limit(write):
+    def count(task: str) -> Command:
+        return Command(update={"n": 1})
+
+    path = write(COUNTER.replace("max_loops: 200", "max_loops: 3"))
+    assert (await load(path, nodes={"f": count}).compile().invoke(TASK))["n"] == 3
+
+
+async def test_a_condition_keeps_the_spaces_of_quoted_text(write):
+    path = write(
+        single("kind: llm").replace("finalize", """finalize, when: 'state.task  ==  "a  b"'""")
+    )
+    app = load(path, model=ScriptedChat("ok")).compile()
+    assert (await app.invoke({"task": "a  b"}))["draft"] == "ok"
+
+
+async def test_a_model_of_ones_own_can_judge():
+    script = ScriptedChat(["Hoot.", verdict("finalize", 0.9)])
+
+    class Plain:
+        async def invoke(self, messages: list[Message]) -> Message:
+            return await script.invoke(messages)
+
+    state = await example("judge", model=Plain(), tools=()).compile().invoke(TASK)
+    assert (state["draft"], state["judge"]["score"]) == ("Hoot.", 0.9)
+
+
+def test_parts_that_cannot_work_are_refused_on_loading():
+    def look(): ...
+
+    with pytest.raises(TypeError, match="give a chat model"):
+        example("linear", model="gpt")
+    with pytest.raises(TypeError, match="tools go in a list"):
+        example("linear", tools=look)
+    with pytest.raises(ValueError, match="two tools are named 'look'"):
+        example("linear", tools=[look, look])
