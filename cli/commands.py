@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from ..compose import GraphWarning, RunError, Snapshot, runnable
+from ..compose import EdgewiseError, GraphWarning, RunError, Snapshot, runnable
 from ..compose.errors import suggest
 from .messages import FAILED, WRONG_USAGE, UsageError, explain, printable, say
 from .reports import print_report
@@ -81,8 +81,14 @@ def _check(target: Target) -> None:
 @cli.command()
 def compile(name: Name, out: Out = None) -> None:
     """Write a graph as JSON. One made from YAML runs as it is."""
+    from ..spec.syntax import MAX_BYTES
+
     _check(target := Target(name))
-    _put(json.dumps(target.summary, indent=2) + "\n", out)
+    text = json.dumps(target.summary, indent=2) + "\n"
+    if target.is_file and len(text) > MAX_BYTES:
+        problem = f"its JSON has {len(text):,} bytes, and a graph file may have {MAX_BYTES:,}"
+        raise EdgewiseError(f"cannot compile {name}: {problem}; run the YAML file itself")
+    _put(text, out)
 
 
 def _put(text: str, out: Path | None) -> None:

@@ -19,9 +19,16 @@ def question(asked: Interrupt) -> str:
     if isinstance(call := asked.payload, ToolCall) and asked.path and asked.takes_answer:
         return f"{asked.path[0]} asks to call {call.name} with {call.arguments}"
     place = "/".join(asked.path) or "the graph"
-    payload = asked.payload if isinstance(asked.payload, str) else as_json(asked.payload)
     verb = "asks" if asked.takes_answer else "is paused"
-    return f"{place} {verb}" + ("" if asked.payload is None else f": {payload}")
+    return f"{place} {verb}" + ("" if asked.payload is None else f": {_shown(asked.payload)}")
+
+
+def _shown(payload: object) -> str:
+    if isinstance(payload, dict):  # it may be the state of a graph file
+        from ..spec.results import visible
+
+        payload = visible(payload)
+    return payload if isinstance(payload, str) else as_json(payload)
 
 
 def is_interactive() -> bool:

@@ -97,3 +97,19 @@ def test_an_example_runs_against_a_real_model(edgewise, llama_url):
     assert done.status == 0, done.err
     assert 0 < len(done.out.split()) <= 16
     assert not Path(".edgewise").exists()
+
+
+def one_node(keys):
+    rest = "id: g\ncheckpointer: true\nedges: [{from: a, to: finalize}]"
+    Path("g.yaml").write_text(f"nodes: [{{id: a, {keys}}}]\n{rest}", "utf-8")
+    return "g.yaml"
+
+
+def test_a_pause_shows_only_the_files_own_state(edgewise):
+    done = edgewise("run", one_node("interrupt_before: true"), "Why?")
+    assert done.status == 3 and 'a is paused: {"task":"Why?"}\n' in done.err
+
+
+def test_json_that_would_be_too_large_to_run_is_not_written(edgewise):
+    done = edgewise("compile", one_node(f"prompt: {'北' * 43_000}"), "--out", "g.json")
+    assert done.status == 1 and "may have 256,000" in done.err and not Path("g.json").exists()
