@@ -28,7 +28,7 @@ demo-fleet: $(UV) .servers/postgres/installed .servers/temporal/installed
 	$(RUN) --no-dev python examples/rag_fleet.py docs "How do I route by type?" "What can be stored?"
 
 test: $(UV)
-	$(RUN) pytest $(ARGS)
+	$(RUN) pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(UV)
 	$(RUN) ruff check .

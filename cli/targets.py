@@ -97,7 +97,11 @@ class Target:
         if self.is_file:
             return Path(".edgewise", f"{self.summary['id']}.db")
         module, name = self.text.rsplit(":", 1)
-        return Path(".edgewise", f"{Path(module).name.removesuffix('.py')}.{name}.db")
+        if module.lower().endswith(".py"):  # as `import` would name it from here
+            path = Path(module).resolve().with_suffix("")
+            inside = path.is_relative_to(Path.cwd())
+            module = ".".join(path.relative_to(Path.cwd()).parts) if inside else path.name
+        return Path(".edgewise", f"{module}.{name}.db")
 
     @contextmanager
     def stored(self, dsn: str | None = None) -> Iterator[Runnable[Any, Any]]:

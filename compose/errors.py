@@ -128,6 +128,10 @@ def listing(items: Iterable[Any], limit: int = 8) -> str:
     return ", ".join(shown[:limit]) + more
 
 
+def with_article(cls: type) -> str:
+    return f"{'an' if cls.__name__[:1] in 'aeioAEIO' else 'a'} {cls.__name__}"
+
+
 def nearest(name: object, known: Iterable[object]) -> str | None:
     """The known name that `name` most likely misspells."""
     from difflib import get_close_matches

@@ -15,7 +15,10 @@ MAX_NESTING = 32
 
 
 class Node(Generic[A_contra, B_co]):
-    """A handle on a node that takes `A` and gives `B`. `node["field"]` picks from its output."""
+    """A handle on a node that takes `A` and gives `B`. `node["field"]` picks from its output.
+
+    `add_node` makes them; the constructor is not public.
+    """
 
     __slots__ = ("_depth", "_owners", "_slip", "_source")
     __iter__ = None  # or `__getitem__` would make it an endless sequence

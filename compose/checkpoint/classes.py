@@ -5,6 +5,7 @@ from enum import Enum
 from types import NoneType
 
 from .. import types
+from ..errors import with_article
 from ..types import Layout, Type
 from .standard import TAGS
 
@@ -80,7 +81,7 @@ def _obstacle(t: Type, where: str, inside: tuple[type | None, ...]) -> str | Non
     if cls not in TAGS and cls is not list and any(map(can_store, types.descendants(cls))):
         return None
     if not is_dict and not can_store(cls):
-        return f"{where} is a {cls.__name__}, which cannot be stored"
+        return f"{where} is {with_article(cls)}, which cannot be stored"
     if fields is None:
         inner = [(part, f"{where}[...]") for part in types.parts(t)]
     else:

@@ -14,7 +14,7 @@ from hashlib import sha256
 from math import isfinite
 from typing import Any, TypeAlias
 
-from ..errors import RunError, listing
+from ..errors import RunError, listing, with_article
 from ..types import Type, is_url
 from .classes import Classes, tag_of
 from .standard import COLLECTIONS, FACTORIES, FORMS, MAPPINGS, TAGS
@@ -67,7 +67,7 @@ def fingerprint(value: object) -> str:
 
 class _Refusal(Exception):
     def __init__(self, value: object, why: str) -> None:
-        super().__init__(f"is a {type(value).__name__}, which cannot be stored: {why}")
+        super().__init__(f"is {with_article(type(value))}, which cannot be stored: {why}")
         self.steps: list[str] = []  # the way to the value, innermost first
 
 

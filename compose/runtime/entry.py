@@ -8,7 +8,7 @@ from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from ..control import Aimed, Resume, as_path
-from ..errors import Path, RunError, show_path, suggest
+from ..errors import Path, RunError, show_path, suggest, with_article
 from ..events import Event, Hook, NodeFinished
 from ..plan.model import Each, Node, Plan
 from ..plan.sources import END, START, Adapted
@@ -98,7 +98,7 @@ class Entry:
         if isinstance(chunks, list | tuple) and [type(chunk) for chunk in chunks[:2]] == [Resume]:
             chunks = chunks[0]
         if not isinstance(chunks, AsyncIterable | Iterable | Resume):
-            problem = f"the chunks are a {type(chunks).__name__}, which cannot be iterated"
+            problem = f"the chunks are {with_article(type(chunks))}, which cannot be iterated"
             raise RunError("TYPE_MISMATCH", f"{problem}; for one value, use invoke or stream")
         return await self._kept(chunks, True, out)
 

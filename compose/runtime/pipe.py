@@ -240,7 +240,9 @@ class Stream:
             reader.cell = [None, None]  # holds the pipe open, and none of its chunks
             async with Group() if change else nullcontext() as group:
                 pipe.sink = out
-                pipe.forward = partial(_changed, change, out, group) if change and group else out.put
+                pipe.forward = (
+                    partial(_changed, change, out, group) if change and group else out.put
+                )
                 pipe.wake_writers()
                 try:
                     if produce:

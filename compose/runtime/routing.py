@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..control import Send, name_of
-from ..errors import RunError, listing
+from ..errors import RunError, listing, with_article
 from ..plan.model import Link
 from ..plan.scheduler import Question, Targets
 from ..plan.sources import END
@@ -122,6 +122,6 @@ def _by_class(link: Link, value: Any) -> str:
     classes = ", ".join(cls.__name__ for cls in link.arms)
     raise RunError(
         "UNKNOWN_ROUTE",
-        f"{link.source} gave a {type(value).__name__}, but its switch has only {classes}; "
+        f"{link.source} gave {with_article(type(value))}, but its switch has only {classes}; "
         "an `object` arm catches the rest",
     )

@@ -3,21 +3,31 @@
 import shutil
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from checkpoint.samples.graphs import PARCEL, Note, Tally, chat, ran, shipping
 from edgewise.compose import Resume
-from edgewise.compose.checkpoint import FileCheckpointer, SqliteCheckpointer
+from edgewise.compose.checkpoint import FileCheckpointer, PostgresCheckpointer, SqliteCheckpointer
 
 SAMPLES = Path(__file__).with_name("samples")
-STORES = {"sqlite-v1.db": SqliteCheckpointer, "file-v1": FileCheckpointer}
+STORES = {
+    "sqlite-v1.db": SqliteCheckpointer,
+    "file-v1": FileCheckpointer,
+    "postgres-v1.sql": PostgresCheckpointer,
+}
 
 
 @pytest.fixture(params=STORES)
 def store(request, tmp_path):
     copy = shutil.copytree(SAMPLES, tmp_path / "samples")
     ran.clear()
-    with STORES[request.param](copy / request.param) as store:
+    place = copy / request.param
+    if place.suffix == ".sql":
+        with psycopg.connect(dsn := request.getfixturevalue("dsn")) as db:
+            db.execute(place.read_bytes())
+        place = dsn
+    with STORES[request.param](place) as store:
         assert store.threads() == ["chat/é", "paused"]
         yield store
 

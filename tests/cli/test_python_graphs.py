@@ -204,3 +204,13 @@ def test_output_that_the_encoding_lacks_is_escaped(edgewise):
         assert edgewise("run", "graphs.py:shout", "é北").status == 0
     out.flush()
     assert written.getvalue().strip() == b"\xc9\\u5317."
+
+
+def test_files_of_one_name_keep_their_runs_apart(edgewise):
+    for folder in "ab":
+        Path(folder).mkdir()
+        source = "from edgewise.compose import runnable\napp = runnable(str.upper)"
+        Path(folder, "shout.py").write_text(source)
+    assert edgewise("run", "a/shout.py:app", "x", "--thread-id", "t").out == "X\n"
+    targets = "a/shout.py:app", "a.shout:app", "b/shout.py:app"
+    assert [edgewise("threads", each).out for each in targets] == ["t  finished\n"] * 2 + [""]

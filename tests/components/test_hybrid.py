@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import anyio
+import psycopg
 import pytest
 
 from edgewise.components import (
@@ -205,3 +206,13 @@ async def test_fuse_ranks_is_a_node_from_several_rankings_to_one(index):
     }
     flow.set_output(flow.add_node("fuse", fuse_ranks, input=searches))
     assert [d.score for d in await flow.compile().invoke("cat")] == [2 / 61, 1 / 62]
+
+
+def test_a_database_in_format_1_still_opens(dsn):
+    with psycopg.connect(dsn) as db:
+        db.execute(STORED.with_name("postgres-v1.sql").read_bytes())
+    with PostgresIndex(dsn, toy := Toy()) as index:
+        assert (found(index, "cat", 1), found(index, "北京", 1)) == (["pets"], ["zh"])
+        toy.seen.clear()
+        assert (index.sync.add(SAMPLES), toy.seen) == (0, [])
+        assert index.sync.delete(filter={"tenant": "b"}) == 2

@@ -310,3 +310,12 @@ async def test_any_text_is_a_name(name):
     g = Graph[str, str]()
     g.add_edges(START, g.add_node(name, passthrough), END)
     assert await accepted(g).invoke("x") == "x"
+
+
+def test_a_name_that_one_line_misspells_is_reported_once():
+    g = Graph[str, str]()
+    g.add_node("a", str.upper)
+    g.add_edges(START, "A", END)
+    assert [(fault.code, fault.hint) for fault in g.check()] == [
+        ("UNKNOWN_NODE", "did you mean 'a'?")
+    ]
