@@ -55,7 +55,7 @@ def members(cls):
     bases = [base for base in cls.__mro__ if is_ours(base) and base not in listed]
     found = {name: value for base in reversed(bases) for name, value in vars(base).items()}
     return {
-        name: getattr(value, "__func__", value)
+        name: getattr(cls, name) if isinstance(value, classmethod) else value
         for name, value in sorted(found.items())
         if name[0] != "_" and not name.startswith("model_")
     }
@@ -67,7 +67,7 @@ def parameters(fn):
     for p in inspect.signature(fn).parameters.values():
         if p.kind is p.VAR_KEYWORD and (keys := options_in(p.annotation, fn)):
             shown.append(f"**{{{', '.join(keys)}}}")
-        elif p.name not in ("self", "cls"):
+        elif p.name != "self":
             star = "*" if p.kind is p.KEYWORD_ONLY and not any("*" in s for s in shown) else ""
             shown += [*star, re.sub(r" at 0x\w+", "", str(p.replace(annotation=p.empty)))]
     return f"({', '.join(shown)})"
@@ -81,7 +81,7 @@ def options_in(annotation, fn):
 
 def describe(name, value, *, made=True):
     if not isinstance(value, type):
-        is_function = inspect.isfunction(value)
+        is_function = inspect.isfunction(value) or inspect.ismethod(value)
         waits = "async " if inspect.iscoroutinefunction(value) else ""
         yield f"{waits}{name}{parameters(value) if is_function else ''}"
         return
@@ -111,7 +111,7 @@ def test_the_surface_is_as_recorded():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), exported(), ids=lambda it: it if type(it) is str else ""
+    ("name", "value"), list(exported()), ids=lambda it: it if type(it) is str else ""
 )
 def test_a_public_name_and_its_methods_have_docstrings(name, value):
     assert value.__doc__ and not value.__doc__.startswith(f"{name.rpartition('.')[2]}(")
