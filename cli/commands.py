@@ -193,7 +193,8 @@ def threads(name: Name, parts: With = None) -> None:
                 lines = [f"  {asked.id}  {question(asked)}" for asked in now.interrupts]
                 print(printable("\n".join([f"{thread_id}  {now.status}", *lines])))
     if not ids:
-        say("no runs are stored")
+        where = "its checkpointer" if target.has_own_store else target.store_path
+        say(f"no runs are stored in {where}")
     raise typer.Exit(status)
 
 

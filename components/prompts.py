@@ -8,6 +8,7 @@ from typing import Any, Literal, NotRequired, cast, get_args
 from typing_extensions import TypedDict
 
 from ..compose import Runnable
+from ..compose.errors import suggest
 from .documents import Document
 from .messages import Message, Role
 from .replies import Reply
@@ -28,13 +29,18 @@ class ChatTemplate(Runnable[Any, list[Message]]):
 
     A part is a `(role, template)` pair, a template alone for the user's turn, a `History`, whose
     field is optional, or a `Message`, which is passed on as it is. Documents are written as
-    numbered passages with their source, and braces inside a value stay text.
+    numbered passages with their source, and braces inside a value stay text. A variable that is
+    in `defaults` is optional.
     """
 
-    def __init__(self, *parts: tuple[_Speaker, str] | str | History | Message) -> None:
+    def __init__(
+        self,
+        *parts: tuple[_Speaker, str] | str | History | Message,
+        defaults: Mapping[str, object] | None = None,
+    ) -> None:
         if not parts:
             raise ValueError('a ChatTemplate needs a part, such as ("user", "{question}")')
-        super().__init__(_Filler([_parse(part) for part in parts]))
+        super().__init__(_Filler([_parse(part) for part in parts], dict(defaults or {})))
 
 
 @dataclass(frozen=True)
@@ -45,12 +51,16 @@ class _Turn:
 
 
 class _Filler:
-    def __init__(self, parts: list[_Turn | History | Message]) -> None:
-        self._parts = parts
+    def __init__(self, parts: list[_Turn | History | Message], defaults: dict[str, object]) -> None:
+        self._parts, self._defaults = parts, defaults
         self._variables = dict.fromkeys(
             name for part in parts if isinstance(part, _Turn) for name in part.variables
         )
         fields: dict[str, object] = dict.fromkeys(self._variables, object)
+        for name in defaults:
+            if name not in fields:
+                raise ValueError(f"the template has no variable {name!r}; {suggest(name, fields)}")
+            fields[name] = NotRequired[object]
         for part in parts:
             if isinstance(part, History):
                 if part.name in self._variables:
@@ -59,6 +69,7 @@ class _Filler:
         self.input_type = cast(Any, TypedDict)("PromptVariables", fields)
 
     async def invoke(self, values: Mapping[str, Any]) -> list[Message]:
+        values = {**self._defaults, **values}
         texts = {name: _write(values[name]) for name in self._variables}
         messages: list[Message] = []
         for part in self._parts:

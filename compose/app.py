@@ -16,6 +16,7 @@ from .check.storage import check_storage
 from .control import Resume
 from .errors import CompileError, GraphWarning, RunError, file_and_line, note
 from .events import Event, Hook
+from .habits import no_attribute
 from .plan.model import Node, Plan
 from .runtime.entry import CallOptions, Entry, as_hooks
 from .runtime.group import map_limited
@@ -123,6 +124,11 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
             raise RunError("INTERRUPT_REQUIRES_CHECKPOINTER", problem)
         return Threads(self._storage)
 
+    if not TYPE_CHECKING:  # or type checkers would allow any name
+
+        def __getattr__(self, name):
+            no_attribute(self, name, is_builder=False)
+
     def __repr__(self) -> str:
         body = self._node.body
         return f"<{type(self).__name__} {self.name!r}: {body.intake.type} -> {body.output}>"
@@ -227,7 +233,9 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
 def _storage(checkpointer: Checkpointer, node: Node) -> Storage:
     from .durable.storage import Storage
 
-    if isinstance(checkpointer, type) or not hasattr(checkpointer, "claim"):
+    if isinstance(checkpointer, type):
+        raise RunError("BAD_OPTION", f"checkpointer is a class; write {checkpointer.__name__}(...)")
+    if not hasattr(checkpointer, "claim"):
         problem = f"checkpointer is {checkpointer!r:.60}; give one such as"
         raise RunError("BAD_OPTION", f'{problem} SqliteCheckpointer("runs.db")')
     return Storage(checkpointer, node)

@@ -212,7 +212,7 @@ async def test_the_limits_are_those_of_the_source():
         "Edges in a file": number("spec.format", r"edges: .*max_length=(\d+)"),
         "Subgraph files": reading.MAX_FILES,
         "Depth of subgraph": reading.MAX_NESTING,
-        "Branches": number("spec.checks", r"len\(group.branches\) <= (\d+)"),
+        "Branches": number("spec.groups", r"len\(group.branches\) <= (\d+)"),
         "Rounds": module("spec.steps").MAX_ROUNDS,
         "Nodes in `to_mermaid`": module("visualize.sketch").MAX_BOXES,
         "Edges in `render`": module("visualize.pictures").MAX_EDGES,

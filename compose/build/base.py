@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 from ..app import I_contra, O_co, Runnable, runnable
 from ..errors import Diagnostic
 from ..events import Hook
+from ..habits import no_attribute
 from .blueprint import site_of
 from .lower import Builder, Lowering
 
@@ -32,6 +33,11 @@ class Compilable(Builder, Generic[I_contra, O_co]):
     def __orig_class__(self, alias: Any) -> None:
         """`Graph[I, O]()` sets this after `__init__`, while local classes are still in scope."""
         self._written, self._site.scope = alias, site_of(*_classes_in(alias)).scope
+
+    if not TYPE_CHECKING:  # or type checkers would allow any name
+
+        def __getattr__(self, name):
+            no_attribute(self, name, is_builder=True)
 
     def check(self) -> list[Diagnostic]:
         """Every error and warning that `compile()` would find. The builder stays open."""

@@ -60,6 +60,8 @@ def _of_state(fault: Fault, node: Node, schema: Schema) -> Fault:
     strays = [n for n, f in node.intake.parameters.items() if f.required and n not in schema.fields]
     if strays and (kind == "MISSING_INPUT" or node.input is STATE):
         hint = f"{strays[0]!r} is no field of the state; {suggest(strays[0], schema.fields)}"
+        if extra := [name for name in strays if name in ("ctx", "context", "config", "runtime")]:
+            hint = f"to get the context, annotate it {extra[0]}: Context; or remove it"
     return kind, message, hint
 
 

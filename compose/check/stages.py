@@ -16,6 +16,7 @@ from ..types import (
     members,
     pick,
     substitute,
+    union,
 )
 from .connect import Connector
 from .report import Fault, Report
@@ -58,9 +59,10 @@ def through_stages(plan: Plan, node: Node, bindings: Bindings, report: Report) -
         # In a StateGraph its output is judged as changes, like the node's own.
         wanted = ANY if plan.schema and not node.post else output
         given = node.fallback.output = substitute(node.fallback.body.output, {})
-        giver, taker = f"the fallback of {name!r}", f"whatever follows {name!r}"
+        giver, taker = f"the fallback of {name!r}", f"the output of {name!r}"
         stage = Call(id, "plain", Intake(wanted), wanted)
-        node.from_fallback, _ = _stage(node, given, giver, stage, taker, report)
+        hint = f"give them one return type, such as {union([wanted, given])}"
+        node.from_fallback, _ = _stage(node, given, giver, stage, taker, report, hint)
     if node.post:
         taker = f"the post handler of {name!r}"
         node.into_post, output = _stage(node, output, repr(name), node.post, taker, report)
@@ -69,11 +71,12 @@ def through_stages(plan: Plan, node: Node, bindings: Bindings, report: Report) -
 
 def _stage(
     node: Node, given: Type, giver: str, stage: Call | Body, taker: str,
-    report: Report,
+    report: Report, hint: str = "",
 ) -> tuple[Feed, Type]:  # fmt: skip
     connector = Connector(lambda _: given, taker, giver=giver)
     feed = connector.feed(Ref(node.name), stage.intake)
-    report.add_all(node.name, node.location, connector.faults)
+    for code, message, usual in connector.faults:
+        report.add(node.name, node.location, code, message, hint or usual)
     return feed, substitute(stage.output, connector.bindings)
 
 

@@ -5,11 +5,12 @@ from collections.abc import AsyncIterable, Awaitable, Collection, Iterable, Iter
 from dataclasses import replace
 from functools import partial
 from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, Never, TypedDict
 
 from ..control import Aimed, Resume, as_path
 from ..errors import Path, RunError, show_path, suggest, with_article
 from ..events import Event, Hook, NodeFinished
+from ..habits import no_option
 from ..plan.model import Each, Node, Plan
 from ..plan.sources import END, START, Adapted
 from ..types import checker, explain
@@ -52,7 +53,10 @@ class Entry:
         state: object = None,
         max_steps: int | None = None,
         thread_id: str | None = None,
+        **unknown: Never,
     ) -> None:
+        if unknown:
+            no_option(min(unknown), sorted(CallOptions.__optional_keys__))
         self.node = node if max_steps is None else _limited(node, max_steps)
         parent = CURRENT.get() if thread_id is None else None
         if parent:
@@ -80,14 +84,15 @@ class Entry:
 
     def _aimed(self, options: Iterable[object]) -> Iterator[tuple[Path, object]]:
         if not isinstance(options, list | tuple | Iterator):
+            _option(options)
             raise RunError("BAD_OPTION", f"options takes a list: options=[{options!r:.60}]")
         here = self.turn.path
         for option in options:
             if isinstance(option, Aimed):
                 _find(self.node, option.path)
-                yield from (((*here, *option.path), each) for each in option.options)
+                yield from (((*here, *option.path), _option(each)) for each in option.options)
             else:
-                yield here, option
+                yield here, _option(option)
 
     def from_value(self, value: Any, out: Pipe | None) -> Awaitable[Any]:
         if self.storage or self.turn.run.journal or type(value) is Resume:
@@ -201,6 +206,16 @@ class Entry:
             await unread.fill(partial(self.from_value, value))
 
         return self.output(produce)
+
+
+def _option(given: object) -> object:
+    """Nodes ask for options by class, so these two would be ignored without a word."""
+    if isinstance(given, type):
+        raise RunError("BAD_OPTION", f"an option is an instance; write {given.__name__}(...)")
+    if type(given) is dict:
+        hint = "pass options=[RetrieverOptions(...)] or an object of your own class, or thread_id="
+        raise RunError("BAD_OPTION", f"a plain dict is no option; {hint}")
+    return given
 
 
 def as_hooks(hooks: Iterable[Hook]) -> tuple[Hook, ...]:

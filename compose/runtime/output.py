@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import anyio
 
@@ -69,6 +69,11 @@ class Output(AsyncIterator[T_co]):
         if isinstance(error, StopAsyncIteration):  # or it would pass for the end of the chunks
             raise RuntimeError("a node raised StopAsyncIteration") from error
         raise error
+
+    if not TYPE_CHECKING:
+
+        def __iter__(self):
+            raise TypeError("read these chunks with `async for`; app.sync has calls that block")
 
     def _at_hand(self, limit: int) -> list[Any]:
         return self._reader.at_hand(limit) if self._reader else []

@@ -117,3 +117,12 @@ async def test_prompt_model_and_text_stream_as_a_chain():
 async def test_an_agents_reply_is_written_as_its_text():
     reply = Reply(messages=[Message.assistant("Let me see."), Message.assistant("Mice.")])
     assert await ChatTemplate("Check: {it}").invoke({"it": reply}) == [Message.user("Check: Mice.")]
+
+
+async def test_a_variable_with_a_default_is_optional():
+    prompt = ChatTemplate("{question}{hint}", defaults={"hint": "?"})
+    app = Chain[str]().parallel({"question": str.upper}).then(prompt).compile()
+    assert await app.invoke("why") == [Message.user("WHY?")]
+    assert await prompt.invoke({"question": "so", "hint": "!"}) == [Message.user("so!")]
+    with pytest.raises(ValueError, match="did you mean 'hint'"):
+        ChatTemplate("{hint}", defaults={"hnit": ""})
