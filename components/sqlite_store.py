@@ -132,8 +132,12 @@ class SqliteStore:
         with self._access(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             # The check reads the whole file, so only a writer pays for it, and only once.
-            if not self._checked and self._pragma("quick_check(1)") != "ok":
-                raise self._damaged("it fails SQLite's integrity check")
+            if not self._checked:
+                # A search first, or newer SQLites check FTS5 against what they read before
+                # another connection wrote, and take that for damage.
+                self._db.execute("SELECT 1 FROM words WHERE words MATCH 'a' LIMIT 1").fetchall()
+                if self._pragma("quick_check(1)") != "ok":
+                    raise self._damaged("it fails SQLite's integrity check")
             self._checked, self._matrix = True, None
             yield
 

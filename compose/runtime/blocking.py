@@ -31,8 +31,12 @@ if hasattr(os, "register_at_fork"):
 
 def _background(level: int) -> Loop:
     async def serve(started: Future[Loop]) -> None:
-        started.set_result(Loop())
-        await anyio.sleep_forever()
+        try:
+            started.set_result(Loop())
+        except Exception as error:  # or the caller would wait for ever
+            started.set_exception(error)
+        else:
+            await anyio.sleep_forever()
 
     with _STARTING:
         while len(_LOOPS) <= level:

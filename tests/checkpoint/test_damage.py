@@ -243,7 +243,7 @@ with getattr(checkpoint, sys.argv[1])("store") as store:
 @every_store
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
 def test_a_disk_that_takes_no_more_stops_the_run_until_there_is_room(kind, tmp_path):
-    command = [sys.executable, "-c", FILLS_THE_DISK, STORES[kind].__name__]
+    command = [sys.executable, "-B", "-c", FILLS_THE_DISK, STORES[kind].__name__]
     error, stopped, resumed = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
     assert error.startswith("CHECKPOINT_FAILED") and "free space" in error
     assert str(Path(tmp_path, "store").resolve()) in error

@@ -45,7 +45,7 @@ def spawn(kind, path):
             f"import os, sys\nfrom edgewise.compose.checkpoint import {kind.__name__} as Store\n"
             "from edgewise.compose import RunError\nopen_store = lambda: Store(sys.argv[1])\n"
         )
-        command = [sys.executable, "-u", "-c", head + code, str(path)]
+        command = [sys.executable, "-B", "-u", "-c", head + code, str(path)]
         pipe = subprocess.PIPE
         children.append(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
         return children[-1]

@@ -11,7 +11,7 @@ from edgewise.components import (
     SqliteIndex,
 )
 from edgewise.compose import MissingExtraError
-from servers import INSTALLED, llama, require
+from servers import INSTALLED, llama, need_onnxruntime, require
 
 MINILM = INSTALLED / "minilm"
 KEY = "sk-very-secret"
@@ -19,6 +19,7 @@ KEY = "sk-very-secret"
 
 @pytest.fixture(scope="module")
 def minilm():
+    need_onnxruntime()
     require("The embedding model", (MINILM / "installed").exists())
     return LocalEmbedder(MINILM)
 
@@ -52,6 +53,7 @@ def test_other_settings_of_a_real_model(minilm):
 
 
 def test_a_folder_without_a_model_is_named(tmp_path):
+    need_onnxruntime()
     embedder = LocalEmbedder(tmp_path, file="model.onnx")
     for name in ["tokenizer.json", "model.onnx"]:
         with pytest.raises(ModelError, match=f"there is no file .*{name}"):

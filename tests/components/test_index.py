@@ -201,6 +201,15 @@ async def test_two_indexes_and_many_tasks_share_their_documents(open_index):
         assert len(await again.retriever(top_k=99).invoke("note")) == 20
 
 
+def test_a_reader_can_write_after_another_has_written_much(open_index):
+    with open_index() as one, open_index() as two:
+        for n in range(30):
+            one.sync.add([Document(text=f"note {n}")])
+            if not n:
+                two.retriever().sync.invoke("note")
+        assert two.sync.add([Document(text="last")]) == 1
+
+
 def execute(path, statement):
     with closing(sqlite3.connect(path)) as db:
         db.executescript(statement)

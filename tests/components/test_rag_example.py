@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from scripts import run_script
-from servers import INSTALLED, require
+from servers import INSTALLED, need_onnxruntime, require
 
 ROOT = Path(__file__).parents[2]
 QUESTION = "When is the boiler serviced?"
@@ -47,6 +47,7 @@ def test_a_real_model_writes_the_answer(run, llama_url, parse_mermaid, tmp_path)
 
 
 def test_an_embedder_matches_meaning_and_an_index_file_follows_the_folder(run, tmp_path):
+    need_onnxruntime()
     require("The embedding model", (INSTALLED / "minilm/installed").exists())
     arguments = ["notes", "flowers", "--embedder", INSTALLED / "minilm", "--index", "notes.db"]
     assert "[1] Prune roses" in run(*arguments).stdout

@@ -1,12 +1,14 @@
 """Real programs that the tests talk to. `make servers` installs them; conftest.py starts them."""
 
 import os
+import sys
+from importlib.util import find_spec
 
 import pytest
 
 from local_cluster import INSTALLED, free_port, running
 
-__all__ = ["INSTALLED", "free_port", "require", "running"]
+__all__ = ["INSTALLED", "free_port", "need_onnxruntime", "require", "running"]
 
 
 def require(what, present):
@@ -14,3 +16,8 @@ def require(what, present):
     if not present:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop(f"{what} is not installed: run `make servers`")
+
+
+def need_onnxruntime():
+    if sys.version_info >= (3, 15) and not find_spec("onnxruntime"):
+        pytest.skip("onnxruntime has no build for this Python")
