@@ -99,12 +99,14 @@ class SqliteCheckpointer(DiskStore):
             execute("BEGIN IMMEDIATE")
             if claim.length is None:
                 claim.length = self._read(thread_id, -1)[0]
-            elif claim.length != self._length(key):
-                raise not_owner(thread_id)
             if position := claim.length:
-                execute("UPDATE threads SET length = ? WHERE key = ?", (position + 1, key))
+                grow = "UPDATE threads SET length = ?1 + 1 WHERE key = ?2 AND length = ?1"
+                written = execute(grow, (position, key))
             else:
-                execute("INSERT INTO threads VALUES (?, ?, 1)", (key, name_of(thread_id)))
+                add = "INSERT OR IGNORE INTO threads VALUES (?, ?, 1)"
+                written = execute(add, (key, name_of(thread_id)))
+            if not written.rowcount:  # another has written since
+                raise not_owner(thread_id)
             row = (key, position, checksum(key, position, entry), entry)
             execute("INSERT INTO entries VALUES (?, ?, ?, ?)", row)
         claim.length += 1
