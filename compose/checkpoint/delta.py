@@ -32,12 +32,17 @@ def diff(old: Json, new: Json, depth: int = 0) -> Json:
     if type(new) is dict and depth < _DEPTH:
         patch = _diff_dict(old, new, depth + 1)
         changes = patch.get("set", {}).values()
-        if len(changes) == len(new) and set(map(type, changes)) == {list}:  # nothing is kept
+        kinds = set(map(type, changes))
+        if kinds == {list} and len(changes) == len(new):  # nothing is kept
             return [new]
+        if kinds == {dict} and "keys" not in patch:  # each part was worth its own patch
+            return patch
     elif type(new) is list and depth < _DEPTH:
         parts = _diff_list(old, new, depth + 1)
         if len(parts) == 1 and parts[0][0] == "add":
             return [new]
+        if len(old) > 16 and len(parts) == 2 and parts[0] == ["copy", 0, len(old)]:  # it only grew
+            return {"parts": parts}
         patch = {} if parts == [["copy", 0, len(old)]] or not (old or new) else {"parts": parts}
     elif _same(old, new):
         return {}

@@ -166,7 +166,7 @@ class Log:
                 self._number(tree)
             return "@" + tree if tree.startswith("@") else tree
         if type(tree) is dict:
-            return dict(zip(tree, map(self._pack, tree.values()), strict=True))
+            return {key: self._pack(item) for key, item in tree.items()}
         return list(map(self._pack, tree)) if type(tree) is list else tree
 
     def _unpack(self, tree: Json) -> Json:

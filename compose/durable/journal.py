@@ -205,9 +205,10 @@ class Journal:
 
     async def stepped(self, parent: Turn, ready: Sequence[object]) -> None:
         """Make all that has finished durable, before what is `ready` starts."""
-        names = [work.node.name for work in ready if isinstance(work, Job)]
-        if not parent.parent and set(names) - {END}:
-            self.unfinished.update(name for name in names if name != END)
+        names = [work.node.name for work in ready if type(work) is Job and work.node.name != END]
+        if not parent.parent and names:
+            for name in names:
+                self.unfinished[name] += 1
             if self.thread.added > self._stepped:
                 self.thread.add({"kind": "step", "next": self.next})
                 self._stepped = self.thread.added
@@ -240,7 +241,7 @@ class Journal:
 
     @property
     def next(self) -> list[str]:
-        return list(+self.unfinished)
+        return [name for name, count in self.unfinished.items() if count > 0]
 
 
 def _order(turn: Turn) -> list[str]:

@@ -150,8 +150,10 @@ class Turn:
     @property
     def address(self) -> str:
         """Names this attempt, so that a retry does not get back what the failed one made."""
-        salts = [turn.salt for turn in self.lineage()]
-        return digest((self.key, salts)) if any(salts) else self.key
+        turn: Turn | None = self
+        while turn and not (turn.salt and turn.parent):
+            turn = turn.parent
+        return digest((self.key, [t.salt for t in self.lineage()])) if turn else self.key
 
     def next_call(self, name: str, *arguments: object) -> str:
         """A mark for a call from this turn. With arguments, it does not depend on their order."""

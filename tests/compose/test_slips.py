@@ -24,7 +24,7 @@ from edgewise.compose import (
     task,
 )
 from edgewise.compose.checkpoint import MemoryCheckpointer
-from graph_kit import chunks, graph, length, refused, upper
+from graph_kit import chunks, glue, graph, length, refused, upper
 
 
 class Count(TypedDict):
@@ -169,3 +169,29 @@ async def test_an_update_that_does_not_fit_leaves_the_pause(state, changes, said
     with pytest.raises(RunError, match=said):
         await app.threads.update("t", changes)
     assert await app.invoke(Resume(), thread_id="t") == "X"
+
+
+@pytest.mark.parametrize("join", [["a", "b"], {"x": "a", "y": "b"}])
+def test_a_join_into_a_node_that_takes_one_value(join):
+    g = graph("START a", "START b", "c END", c=length, of=(str, int))
+    g.add_edge(join, "c")
+    assert "a list join fits a list" in refused(g, "TYPE_MISMATCH").hint
+
+
+def test_a_join_that_waits_for_a_node_that_it_must_start():
+    def again(text: str) -> bool: ...
+
+    g = graph("START a", "both b", both=glue)
+    g.add_edge(["a", "b"], "both")
+    g.add_branch("b", again, {True: "a", False: END})
+    assert any("which it must start" in fault.message for fault in g.check())
+
+
+async def test_a_router_that_picks_more_labels_than_it_declares():
+    def two(text: str) -> str:
+        return ["a", "b"]
+
+    g = graph("a END", "b END")
+    g.add_branch(START, two, ["a", "b"])
+    with pytest.raises(RunError, match="annotated to pick one label"):
+        await g.compile().invoke("x")
