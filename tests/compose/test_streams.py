@@ -679,8 +679,12 @@ async def test_closing_the_users_generator_from_another_task_ends_the_run():
     producer, before = Endless(), tasks()
     body = respond(line(producer.chunks, relay).compile())
     assert await anext(body) == "X"
+
+    async def close():
+        await body.aclose()
+
     async with anyio.create_task_group() as group:
-        group.start_soon(body.aclose)
+        group.start_soon(close)
     await until(lambda: producer.closed and tasks() <= before)
 
 
