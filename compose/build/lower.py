@@ -64,11 +64,12 @@ class Lowering:
 
     def diagnostics(self) -> list[Diagnostic]:
         """In the order of the user's lines."""
-        # One line may name an unknown node twice: as a target, and as a source.
-        alike = {(f.code, f.message, f.location, f.path[:-1]): f for f in reversed(self.found)}
-        kept = set(alike.values())
-        found = [fault for fault in self.found if fault in kept]
-        return sorted(found, key=lambda fault: file_and_line(fault.location))
+        found: dict[object, Diagnostic] = {}
+        for fault in self.found:
+            # One line may name an unknown node twice: as a target, and as a source.
+            where = fault.path[:-1] if fault.code == "UNKNOWN_NODE" else fault.path
+            found.setdefault((fault.code, fault.message, fault.location, where), fault)
+        return sorted(found.values(), key=lambda fault: file_and_line(fault.location))
 
     def root(self, thing: object, name: str, site: Site) -> Node:
         report = Report()

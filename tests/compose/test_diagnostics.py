@@ -319,3 +319,12 @@ def test_a_name_that_one_line_misspells_is_reported_once():
     assert [(fault.code, fault.hint) for fault in g.check()] == [
         ("UNKNOWN_NODE", "did you mean 'a'?")
     ]
+
+
+def test_a_mistake_that_one_line_makes_in_two_nodes_is_reported_for_each():
+    g = Graph[str, str]()
+    g.add_edges(START, *[g.add_node(name, upper, timeout=-1) for name in "ab"], END)
+    assert [(fault.code, fault.path) for fault in g.check()] == [
+        ("BAD_OPTION", ("a",)),
+        ("BAD_OPTION", ("b",)),
+    ]
