@@ -21,7 +21,7 @@ from ..compose.plan.sources import Adapted, Ref
 from ..compose.runtime.context import Turn
 from ..compose.runtime.pipe import Pipe
 from .queue import Queue
-from .tickets import WORKERS_OWN, Answers, Tickets, open_ticket
+from .tickets import WORKERS_OWN, Answers, Tickets
 from .workflow import QUEUE, Order
 
 I = TypeVar("I")
@@ -115,7 +115,7 @@ class _Visit:
 
     async def alone(self, turn: Turn, value: Any) -> Any:
         waits = isinstance(value, Resume) and value == Resume()
-        if waits and (ticket := open_ticket(await self.tickets.latest(self.thread_id))):
+        if waits and (ticket := (await self.tickets.latest(self.thread_id)).open_ticket):
             story = await self.wait(ticket)  # for another caller's run, so it cancels nothing
         else:
             story = await self.run(value)
@@ -126,7 +126,7 @@ class _Visit:
         """As a node of a stored run, whose questions the remote graph's become."""
         story, refusal = await self.tickets.latest(self.thread_id), None
         if story.status in (None, "failed"):
-            story = await self.run(Resume() if story.run else value, open_ticket(story))
+            story = await self.run(Resume() if story.run else value, story.open_ticket)
         while story.status == "paused":
             payloads = [each.payload for each in self.tickets.storage.interrupts(story, {})]
             story = await self.run(Answers(journal.relay(turn, story.open, payloads, refusal)))

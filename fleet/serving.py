@@ -127,9 +127,7 @@ class _Serving(Storage):
         options = cast("list[object]", self.codec.decode(story.ticket["value"]))
         aimed = [*turn.run.options, *(((), option) for option in options)]
         turn.run.options = tuple(sorted(aimed, key=lambda pair: len(pair[0])))
-        turn.run.seed = story.run["seed"]
-        journal = Journal(thread)
-        journal.shapes.verify(turn, self.node)
+        journal = self.reopen(thread, turn)
         thread.add()  # so that the first step is recorded, unless it is only replayed
         if story.shapes:
             journal.resumed()

@@ -79,8 +79,8 @@ class Tickets:
         def is_over(story: Story) -> bool:
             return bool(story.end) and ticket_of(story) == ticket
 
-        if is_over(story := await self.latest(thread_id)):
-            return story
+        if ticket_of(story := await self.latest(thread_id)) == ticket:
+            return story if story.end else None
         story = Story()
 
         def hear(record: Record) -> None:
@@ -93,14 +93,14 @@ class Tickets:
     async def close(self, thread_id: str, ticket: str) -> None:
         """Mark the run as failed, unless it has ended. `Resume()` then goes on with it."""
         with anyio.move_on_after(CLOSING_SECONDS, shield=True), suppress(RunError):
-            if open_ticket(await self.latest(thread_id)) == ticket:
+            if (await self.latest(thread_id)).open_ticket == ticket:
                 while not await self._close(thread_id, ticket):
                     await anyio.sleep(0.05)
 
     async def _close(self, thread_id: str, ticket: str) -> bool:
         try:
             async with Thread(self.storage.store, thread_id) as thread:
-                if open_ticket(thread.story) == ticket:
+                if thread.story.open_ticket == ticket:
                     thread.add({"kind": "end", "status": "failed", "next": thread.story.next})
                     await thread.flush()
         except RunError as error:
@@ -116,7 +116,3 @@ class Answers(list[Record]):
 
 def ticket_of(story: Story) -> str | None:
     return story.ticket["id"] if story.ticket else None
-
-
-def open_ticket(story: Story) -> str | None:
-    return None if story.end else ticket_of(story)

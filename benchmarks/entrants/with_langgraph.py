@@ -5,12 +5,12 @@ from functools import partial
 from itertools import pairwise
 from typing import Annotated, TypedDict
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, StreamWriter
 
+from entrants.with_lcel import Listener
 from parts import (
     Count,
     Notes,
@@ -49,17 +49,6 @@ def chain(size):
 def blocking_chain(size):
     app = line([count_on_blocking] * size)
     return lambda: app.invoke({"n": 0}, CONFIG)["n"]
-
-
-class Listener(BaseCallbackHandler):
-    run_inline = True  # or each call would hop to a thread
-
-    def __init__(self, hear):
-        self.hear = hear
-
-    def on_chain_end(self, outputs, *, parent_run_id=None, **details):
-        if parent_run_id:
-            self.hear()
 
 
 def heard_chain(size, hear):

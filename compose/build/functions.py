@@ -34,7 +34,6 @@ from .blueprint import Scope
 T = TypeVar("T")
 
 METHODS = ("invoke", "stream", "collect", "transform")
-_ANYTHING = Intake(ANY)
 _ASYNC = (abc.AsyncIterator, abc.AsyncIterable, abc.AsyncGenerator)
 _STREAMS = (*_ASYNC, abc.Iterator, abc.Generator, Output)
 _SPECIAL = {None, Context, *_STREAMS}  # None: no one class
@@ -129,7 +128,7 @@ def read_call(
     for text in found.unresolved:
         message = f"an annotation of {who} cannot be resolved, and counts as Any: {text}"
         complain("UNRESOLVED_TYPE", message, "import or define that name where the function is")
-    call = Call(fn, found.style, _ANYTHING, found.returns)
+    call = Call(fn, found.style, Intake(ANY), found.returns)
     params = _set_aside(call, found.params, handler)
     if handler and not call.state_name:
         complain("BAD_OPTION", f"{who} must take (value, state)", "add the missing parameter")
@@ -145,7 +144,7 @@ def read_call(
     if (call.takes_chunks and blocking) or class_of(call.intake.type) is abc.Iterator:
         message = f"{who} takes chunks, which only an async function can"
         complain("BAD_NODE", message, "write it as async def f(chunks: AsyncIterator[...])")
-        call.intake = _ANYTHING
+        call.intake = Intake(ANY)
     return call
 
 
@@ -167,9 +166,7 @@ def _set_aside(call: Call, params: tuple[Param, ...], handler: bool) -> list[Par
     """Take out the parameters that get the context and the state."""
     rest: list[Param] = []
     for param in params:
-        context = None
-        for member in members(param.type):
-            context = context or (member if class_of(member) is Context else None)
+        context = next((t for t in members(param.type) if class_of(t) is Context), None)
         if context or (param.text and _bare_name(param.text) == "Context"):
             call.context_name = param.name
             wanted = (arguments(context, Context) or (ANY,))[0] if context else ANY

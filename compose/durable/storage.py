@@ -121,14 +121,19 @@ class Storage:
         if story.status == "finished":
             problem = f"thread {thread.id!r:.80} has finished, so there is nothing to resume"
             raise RunError("ALREADY_FINISHED", f"{problem}; threads.get has its output")
-        turn.run.seed = story.run["seed"]
-        journal = Journal(thread)
-        journal.shapes.verify(turn, self.node)
+        journal = self.reopen(thread, turn)
         records = answer_records(story, resume, self.codec)
         if resume.update:
             records += update_records(story, self.node, self.codec, resume.update)
         thread.add({"kind": "resume"}, *records)
         journal.resumed()
+        return journal
+
+    def reopen(self, thread: Thread, turn: Turn) -> Journal:
+        """The journal of the thread's latest run, if the graph can still go on with it."""
+        turn.run.seed = thread.story.run["seed"]
+        journal = Journal(thread)
+        journal.shapes.verify(turn, self.node)
         return journal
 
     def input(self, thread: Thread) -> tuple[Any, bool]:

@@ -69,6 +69,11 @@ class Story:
         return self.end["status"] if self.end else None
 
     @property
+    def open_ticket(self) -> str | None:
+        """The id of the ticket whose run is queued or running."""
+        return self.ticket["id"] if self.ticket and not self.end else None
+
+    @property
     def open(self) -> list[Record]:
         """The questions that await an answer, in an order that does not depend on timing."""
         found = [ask for at, ask in self.questions.items() if at not in self.answers]

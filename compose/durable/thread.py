@@ -170,7 +170,7 @@ class Thread:
         await off_loop(lambda: self.store.delete(self.id, self.owner))
 
     def must_not_be_queued(self) -> None:
-        if self.story.ticket and not self.story.end:
+        if self.story.open_ticket:
             problem = f"thread {self.id!r:.80} has a run on the fleet"
             raise RunError("THREAD_BUSY", f"{problem}; wait for it with Resume(), or abandon it")
 

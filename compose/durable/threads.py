@@ -31,7 +31,7 @@ class Threads:
         """The thread as it is now."""
         story = Story()
         fate = await self._read(thread_id, story.add, whole=False)
-        fate = "running" if must_exist(story, thread_id).ticket else fate  # or it is queued
+        fate = "running" if must_exist(story, thread_id).open_ticket else fate  # or it is queued
         return Snapshot(self._storage, thread_id, story, story.status or fate)
 
     async def history(self, thread_id: str) -> builtins.list[Snapshot]:

@@ -214,8 +214,10 @@ class _Place(str):
 
 def blamed(error: BaseException) -> Path:
     """The node in which `error` arose."""
+    if isinstance(error, RunError):
+        return error.path
     places = [text.path for text in getattr(error, "__notes__", ()) if type(text) is _Place]
-    return error.path if isinstance(error, RunError) else (*places[-1:], ())[0]
+    return places[-1] if places else ()
 
 
 CURRENT: ContextVar[Turn | None] = ContextVar("edgewise.turn", default=None)
