@@ -1,6 +1,7 @@
 """`@task` and `ctx.key`: side effects that happen once, though their node runs again."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
@@ -271,3 +272,26 @@ async def test_a_result_that_cannot_be_stored_names_the_task():
 
 def test_outside_a_run_a_task_is_just_its_function(pay):
     assert (pay(5), pay(5), pay.__name__) == (Receipt(1), Receipt(2), "pay")
+
+
+async def test_a_resumed_node_comes_straight_to_the_call_that_replaced_a_failed_one():
+    tries = []
+
+    def flaky(text: str) -> str:
+        tries.append(text)
+        if len(tries) < 3:
+            raise OSError("down")
+        return f"{text}{len(tries)}"
+
+    inner = Chain[str]().then(flaky).compile()
+
+    async def flow(text: str, ctx: Context) -> str:
+        while True:
+            with suppress(OSError):
+                return f"{await inner.invoke(text)}.{ctx.interrupt()}"
+
+    app = kept(flow)
+    with pytest.raises(Interrupted):
+        await app.invoke("x", thread_id="t")
+    assert await app.invoke(Resume("ok"), thread_id="t") == "x3.ok"
+    assert len(tries) == 3

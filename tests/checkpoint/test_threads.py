@@ -391,6 +391,31 @@ async def test_a_change_to_a_reached_node_is_refused_and_loses_nothing(changed, 
     assert await go(old, Resume(2)) == "x.a.2.z"
 
 
+async def test_a_stored_field_of_another_type_is_refused_and_loses_nothing():
+    store = MemoryCheckpointer()
+
+    def holding(kind):
+        g = StateGraph[TypedDict("Order", {"size": kind})]()
+        g.add_edges(START, g.add_node("keep", lambda state: None), END)
+        return g.compile(checkpointer=store)
+
+    await go(holding(int), {"size": 1})
+    with pytest.raises(RunError, match="stored field 'size'") as caught:
+        await go(holding(str), {})
+    assert caught.value.code == "GRAPH_CHANGED"
+    assert await go(holding(int), {}) == {"size": 1}
+
+
+async def test_a_call_that_cannot_be_meant_leaves_the_pause_open():
+    app = kept(asking())
+    [asked] = await pause(app, "x")
+    assert await code_of(go(app, Resume(1, answers={asked.id: 2}))) == "BAD_ANSWER"
+    assert await code_of(app.invoke(Resume(1))) == "UNKNOWN_THREAD"
+    assert await code_of(go(app, Resume(1), thread_id="")) == "BAD_OPTION"
+    assert await code_of(app.batch([Resume(1)], thread_id="t")) == "BAD_OPTION"
+    assert await app.collect([Resume(3)], thread_id="t") == "x.a.3.z"
+
+
 @both_modes
 async def test_the_order_of_adding_nodes_may_change(trigger):
     store = MemoryCheckpointer()

@@ -409,3 +409,27 @@ class TestNesting:
     def test_a_fault_inside_has_its_path(self):
         g = alone(build("START x END", x=gives(keys(cuont=int))))
         assert refused(g, "UNKNOWN_FIELD").path == ("a", "x")
+
+
+def test_a_switch_needs_a_node_that_stores_its_result():
+    g = build("START a", "b END")
+    g.add_switch("a", {object: "b"})
+    says(refused(g, "BAD_EDGE"), "into=")
+
+
+def test_a_nested_state_graph_cannot_share_the_state():
+    says(refused(alone(build("START b END"), share_state=True), "BAD_OPTION"), "share_state")
+
+
+@pytest.mark.parametrize(
+    ("annotation", "code", "severity"),
+    [
+        ("Nowhere", "UNRESOLVED_TYPE", "warning"),
+        ("Annotated[list[str], nowhere]", "STATE_MISMATCH", "error"),
+    ],
+)
+def test_an_unresolved_field_is_an_error_only_if_its_reducer_is_lost(annotation, code, severity):
+    state = TypedDict("Lost", {"log": annotation})
+    [fault] = build("START a END", of=state).check()
+    assert (fault.code, fault.severity) == (code, severity)
+    says(fault, "'log'")
