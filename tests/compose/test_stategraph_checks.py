@@ -429,7 +429,6 @@ def test_a_nested_state_graph_cannot_share_the_state():
     ],
 )
 def test_an_unresolved_field_is_an_error_only_if_its_reducer_is_lost(annotation, code, severity):
-    state = TypedDict("Lost", {"log": annotation})
-    [fault] = build("START a END", of=state).check()
+    [fault] = build("START a END", of=keys(log=annotation)).check()
     assert (fault.code, fault.severity) == (code, severity)
     says(fault, "'log'")
