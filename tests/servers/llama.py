@@ -21,6 +21,7 @@ def serve(log, *options):
     require("The chat model", model.exists())
     port = free_port()
     command = [INSTALLED / "llama/bin/llama-server", "--model", model, "--ctx-size", "4096"]
+    command += ["--temp", "0"]  # a sampled answer now and then ends before a test's token limit
     command += ["--host", HOST, "--port", str(port), "--jinja", "--offline", "--no-webui", *options]
     with log.open("wb") as file, running(command, stdout=file, stderr=subprocess.STDOUT) as server:
         deadline = time.monotonic() + STARTUP_SECONDS
