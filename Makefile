@@ -19,7 +19,7 @@ help:
 	@echo "make docs     build the manual and the API reference into site/"
 	@echo "make bench    measure against other libraries (ARGS=chain picks a workload)"
 	@echo "              (bench-fleet: measure the workers)"
-	@echo "make servers  install the Mermaid parser, models, llama.cpp, PostgreSQL, PgBouncer and Temporal"
+	@echo "make servers  install the Mermaid parser, models, pandoc, llama.cpp, PostgreSQL, PgBouncer and Temporal"
 
 demo: $(UV)
 	$(RUN) --no-dev python examples/rag.py docs "How do I send each member of a union to its own node?"
@@ -53,7 +53,7 @@ $(UV):
 # Each install makes its target last, so one that was interrupted starts over.
 servers: .servers/mermaid/installed .servers/llama/installed .servers/smollm2.gguf \
 	.servers/minilm/installed .servers/postgres/installed .servers/pgbouncer/installed \
-	.servers/temporal/installed
+	.servers/temporal/installed .servers/pandoc/installed
 
 need = command -v $(1) >/dev/null || { echo "make servers needs $(1) on PATH: $(2)" >&2; exit 1; }
 
@@ -67,7 +67,8 @@ conda = micromamba create --yes --quiet --override-channels --channel conda-forg
 
 .servers/llama/installed: PACKAGES = 'llama.cpp=*=cpu*'
 .servers/temporal/installed: PACKAGES = temporalio-cli
-.servers/llama/installed .servers/temporal/installed:
+.servers/pandoc/installed: PACKAGES = pandoc
+.servers/llama/installed .servers/temporal/installed .servers/pandoc/installed:
 	@$(call need,micromamba,it fetches servers from conda-forge)
 	rm -rf $(@D) && mkdir -p .servers
 	$(conda) "$(CURDIR)/$(@D)" $(PACKAGES)
