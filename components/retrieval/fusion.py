@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from ...compose.internal import copy_data
 from ..documents import Document
+from .literals import Literals
+from .stores import searched_text
+from .terms import Language
 
 # The constant of Cormack, Clarke and Büttcher (2009). It keeps one first place from deciding.
 _DAMPING = 60
@@ -31,3 +34,19 @@ def fuse_ranks(
         )
         for key in sorted(scores, key=lambda key: -scores[key])
     ]
+
+
+def best(
+    language: Language, query: str, rankings: Sequence[Sequence[Document]], count: int
+) -> list[Document]:
+    """A search's result, from its ranking by words and, if it has one, that by meaning.
+
+    Fusion alone would put a passage that is second in both rankings above the only one that holds
+    the query's identifier, so the holders are lifted again.
+    """
+    if len(rankings) == 1:
+        return list(rankings[0][:count])
+    fused = fuse_ranks(rankings)
+    ranking = [(place, document.score or 0.0) for place, document in enumerate(fused)]
+    lifted = Literals(language, query).lift(ranking, enumerate(map(searched_text, fused)), count)
+    return [fused[place].model_copy(update={"score": score}) for place, score in lifted]

@@ -1,75 +1,93 @@
-"""Word search in PostgreSQL: its stemmer, `tsvector` and GIN index, with our terms and BM25.
+"""Word search in PostgreSQL: its `tsvector` and GIN index, with our terms and BM25.
 
 Its own parser depends on the server's locale, does not split Chinese, and stops counting after
 16,383 words. Its own ranking weighs a common word as much as a rare one.
 """
 
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from ...compose.postgres import Connection
 from ..documents import Document
 from ..errors import SearchError
-from .stores import digest, searched_text
-from .terms import index_terms, query_terms
+from .literals import Literals, read_suspects
+from .stores import Ranking, searched_text
+from .terms import Language, index_terms
 
-# A tsvector's limits are 1 MiB in all, and 256 positions and 2 KiB for a word.
-_MAX_BYTES, _MAX_COUNT, _MAX_LETTERS = 2**20 - 1, 255, 200
-_LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
-# The stemmer gives nothing for a stop word, but a query may ask for one.
-_STEMS = """
-    SELECT word, coalesce((ts_lexize('pg_catalog.english_stem', word))[1], word)
-    FROM unnest(%s::text[]) AS word"""
+# A tsvector's limits are 1 MiB in all, and 256 positions for a word.
+_MAX_BYTES, _MAX_COUNT = 2**20 - 1, 255
 
+_SUSPECTS = "SELECT number FROM {passages} WHERE words @@ %(any_group)s::tsquery AND {passes}"
 # Lucene's BM25, with k1 = 1.2 and b = 0.75. Marking the query's words and keeping the marked
 # spares unpacking all others. A word's rarity is counted before the filter, as SQLite does.
-BM25 = """
+_BM25 = """
     SELECT number, sum(
         ln(1 + (%(passages)s - holders + 0.5::float8) / (holders + 0.5::float8))
         * uses * 2.2 / (uses + 0.3 + 0.9::float8 * length / %(usual_length)s)) AS score
     FROM (
         SELECT number, length, cardinality(positions)::float8 AS uses,
             count(*) OVER (PARTITION BY lexeme COLLATE "C") AS holders
-        FROM {passages}, unnest(ts_filter(setweight(words, 'A', %(stems)s::text[]), '{{a}}'))
-        WHERE words @@ %(any_stem)s::tsquery) AS hits
-    WHERE {passes} GROUP BY number ORDER BY score DESC, number LIMIT %(count)s"""
+        FROM {passages}, unnest(ts_filter(setweight(words, 'A', %(terms)s::text[]), '{{a}}'))
+        WHERE words @@ %(any_term)s::tsquery) AS hits
+    WHERE {passes} GROUP BY number
+    ORDER BY number IN (SELECT unnest(%(suspects)s::bigint[])) DESC, score DESC, number
+    LIMIT %(count)s"""
+_TEXTS = "SELECT number, text, metadata FROM {passages} WHERE number = ANY(%(numbers)s::bigint[])"
 
 
-def _plain(term: str) -> str:
-    if not term.isascii():
-        bare = _LATIN_ACCENTS.sub("", unicodedata.normalize("NFD", term))
-        term = unicodedata.normalize("NFC", bare)
-    return term if len(term) <= _MAX_LETTERS else digest(term).hex()
+def words_of(language: Language, document: Document) -> tuple[int, str]:
+    """A document's number of terms, and its tsvector. Refuses one that might not fit.
 
-
-def count_words(document: Document) -> Counter[str]:
-    """How often each word occurs. Refuses a document whose words might not fit in a tsvector."""
-    counts = Counter(map(_plain, index_terms(searched_text(document)).split()))
-    size = sum(len(word.encode()) + 3 + 2 * min(n, _MAX_COUNT) for word, n in counts.items())
-    if size > _MAX_BYTES:
+    A term that occurs n times gets the positions 1 to n, since only their number is read.
+    """
+    counts = Counter(index_terms(language, searched_text(document)))
+    uses = {term: min(n, _MAX_COUNT) for term, n in counts.items()}
+    if sum(len(term.encode()) + 3 + 2 * n for term, n in uses.items()) > _MAX_BYTES:
         raise SearchError(
             f"nothing was added: document {document.id!r} has {len(counts):,} different words, "
             "more than PostgreSQL can index in one text; cut it into passages with a Splitter"
         )
-    return counts
+    entries = (f"'{term}':{','.join(map(str, range(1, n + 1)))}" for term, n in uses.items())
+    return counts.total(), " ".join(entries)
 
 
-def stems_of(db: Connection, words: Iterable[str]) -> dict[str, str]:
-    return dict(db.execute(_STEMS, [list(set(words))]).fetchall())
-
-
-def query_stems(db: Connection, query: str) -> list[str]:
-    return sorted(set(stems_of(db, map(_plain, query_terms(query))).values()))
-
-
-def tsvector(counts: Counter[str], stems: Mapping[str, str]) -> str:
-    """A stem that occurs n times gets the positions 1 to n, since only their number is read."""
-    uses = Counter[str]()
-    for word, n in counts.items():
-        uses[stems[word]] += n
-    return " ".join(
-        f"'{stem}':{','.join(map(str, range(1, min(n, _MAX_COUNT) + 1)))}"
-        for stem, n in uses.items()
+def ranked(
+    ask: Callable[..., Sequence[Any]],
+    language: Language,
+    query: str,
+    count: int,
+    passages: int,
+    length: int,
+) -> Ranking:
+    """The best `count` passages that pass the filter, of `passages` with `length` terms in all."""
+    literals = Literals(language, query)
+    if not (length and literals.terms):
+        return []
+    suspects = []
+    if literals.groups:
+        suspects = [number for (number,) in ask(_SUSPECTS, any_group=_any_of(literals.groups))]
+    rows = ask(
+        _BM25,
+        terms=literals.terms,
+        any_term=_any_of([[term] for term in literals.terms]),
+        suspects=suspects,
+        count=count + len(suspects),
+        passages=passages,
+        usual_length=length / passages,
     )
+    ranking = list(rows)
+    texts = read_suspects(ranking, suspects, lambda numbers: ask(_TEXTS, numbers=numbers))
+    return literals.lift(ranking, texts, count)
+
+
+def _any_of(groups: Sequence[Sequence[str]]) -> str:
+    """A tsquery for all the terms of any group."""
+    return _joined("|", [_joined("&", [f"'{term}'" for term in group]) for group in groups])
+
+
+def _joined(operator: str, operands: Sequence[str]) -> str:
+    """Joins in halves, since a flat list of many thousands overflows the server's stack."""
+    if len(operands) == 1:
+        return operands[0]
+    half = len(operands) // 2
+    return f"({_joined(operator, operands[:half])}{operator}{_joined(operator, operands[half:])})"
