@@ -4,7 +4,7 @@ from ..compose import EdgewiseError
 
 
 class LoadError(EdgewiseError):
-    """A file or folder gave no documents."""
+    """A file or folder is missing, or could not be read."""
 
 
 class SkippedFileWarning(UserWarning):

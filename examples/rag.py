@@ -69,6 +69,9 @@ def fill(index: SqliteIndex | PostgresIndex, folder: str) -> None:
         documents = load_documents(
             folder, on_skip=lambda source, why: console.print(f"Skipped {source}: {why}")
         )
+    if not documents:
+        # Stop before the index is pruned, in case this is the wrong folder.
+        sys.exit(f"error: no documents in {folder}; it needs files such as .md, .pdf or .docx")
     splitter = Splitter(size=800, overlap=100)
     passages = [splitter.sync.invoke(document) for document in documents]
     # A document at a time shows progress, and an interrupted run keeps what it has embedded.
@@ -98,7 +101,7 @@ def ask(index: SqliteIndex, folder: str, question: str, model: OpenAIChat | None
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Answer a question from a folder of documents.")
-    parser.add_argument("folder", help="text, Markdown, HTML, JSON Lines or PDF files")
+    parser.add_argument("folder", help="text, Markdown, HTML, PDF, office or mail files")
     parser.add_argument("question")
     parser.add_argument("--model", help="the chat model that writes the answer")
     parser.add_argument("--base-url", help="its OpenAI-compatible server, if not OpenAI's own")

@@ -27,6 +27,7 @@ from edgewise.components import (
     ChatModel,
     ChatOptions,
     Document,
+    LoadError,
     Message,
     Meter,
     OpenAIChat,
@@ -224,7 +225,10 @@ async def serve(args: argparse.Namespace) -> None:
     ):
         ledger.execute("CREATE TABLE IF NOT EXISTS refunds (key PRIMARY KEY, order_id, euros)")
         if args.docs:
-            await index.add(await Splitter(800, 100).invoke(load_documents(args.docs)))
+            documents = load_documents(args.docs)
+            if not documents:
+                raise LoadError(f"no documents in {args.docs}; it needs files such as .md or .pdf")
+            await index.add(await Splitter(800, 100).invoke(documents))
         else:
             await index.add(POLICIES)
         hooks = [tracer()] if args.trace else []

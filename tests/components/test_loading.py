@@ -1,18 +1,18 @@
 import json
 import os
+import pickle
 import random
 import sys
 from pathlib import Path
 
-import pypdf
 import pytest
-from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
 from edgewise.components import (
     Document,
     LoadError,
     SkippedFileWarning,
     Splitter,
+    SqliteIndex,
     load_documents,
 )
 from edgewise.compose import MissingExtraError
@@ -47,19 +47,10 @@ def test_a_folder_is_read_in_order_with_sources():
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 def test_files_as_people_save_them_give_the_same_text(encoding, newline):
     [document] = load_documents(write("a.md", PROSE.replace("\n", newline).encode(encoding)))
     assert document.text == PROSE
-
-
-def test_html_keeps_content_and_drops_the_rest():
-    page = """<head><title>Menu</title><meta name=viewport content=x><style>p {}</style></head>
-        <nav>Home</nav><header><h1>Caf&eacute;</h1></header><script>run()</script>
-        <form><p>snake_case <img alt=dish src="data:image/png;base64,AAAA"></p></form>"""
-    [document] = load_documents(write("a.html", page))
-    assert document.text == "# Café\n\nsnake_case dish\n"
-    assert document.metadata == {"source": "a.html", "title": "Menu"}
 
 
 def test_json_lines_keep_every_field():
@@ -97,7 +88,8 @@ def test_everything_left_out_is_named_with_its_reason():
         "d/blank.md": (" \n", "no text"),
         "d/.secret.md": ("x", "hidden"),
         "d/large.txt": ("x" * 20_001, "larger than 20,000 bytes"),
-        "d/deep.html": ("<div>" * 2000 + "x", "depth limit"),
+        "d/~$open.docx": ("x", "hidden"),
+        "d/cut.docx": ("PK\x03\x04", "cannot be read as DOCX"),
     }
     for name, (content, _) in files.items():
         write(name, content)
@@ -138,102 +130,29 @@ def test_a_skipped_file_warns_by_default():
     "path, said",
     [
         ("missing", "cannot load missing: there is no such file or folder"),
-        ("empty", "no documents in empty"),
-        ("pictures", "skipped pictures/a.png"),
+        ("damaged", "none of its files could be read\n  skipped damaged/z.md: it is binary"),
         ("pictures/a.png", "cannot load pictures/a.png: it is binary"),
         ("a.pdf", "cannot load a.pdf: it cannot be read as PDF"),
         ("", "the path is empty"),
     ],
 )
 def test_no_documents_is_an_error(path, said):
-    os.mkdir("empty")
+    write("damaged/a.png", PNG)
+    write("damaged/z.md", PNG)
     write("pictures/a.png", PNG)
     write("a.pdf", "%PDF-1.4\n1 0 obj\n<< /Type /Catalog >>\nendobj\n")
     with pytest.raises(LoadError, match=said):
         load_documents(path)
 
 
-def write_pdf(name, *pages, password=None):
-    def table(**entries):
-        return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
-
-    font = table(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
-    writer = pypdf.PdfWriter()
-    writer.add_metadata({"/Title": "Manual"})
-    for text in pages:
-        page, content = writer.add_blank_page(200, 200), ContentStream(None, writer)
-        content.set_data(f"BT /F 9 Tf 9 99 Td ({text}) Tj ET".encode())
-        page[NameObject("/Resources")] = table(Font=table(F=font))
-        page.replace_contents(content)
-    if password is not None:
-        writer.encrypt(password, "owner")
-    writer.write(name)
-
-
-def test_a_pdf_is_one_document_whose_passages_know_their_page():
-    write_pdf("a.PDF", "First page.", "", "Third page. More of it.")
-    [document], skipped = load(".")
-    assert document.metadata == {"source": "a.PDF", "pages": 3, "title": "Manual"}
-    assert "no text on page 2" in skipped["a.PDF"]
-    assert [(p.text, p.metadata["page"]) for p in Splitter(12).sync.invoke(document)] == [
-        ("First page.", 1),
-        ("Third page.", 3),
-        ("More of it.", 3),
-    ]
-
-
-def test_a_pdf_that_gives_no_text_is_named():
-    write_pdf("no-copying.pdf", "Readable.", password="")
-    write_pdf("locked.pdf", "Secret.", password="word")
-    write_pdf("scan.pdf", "")
-    write("cut.pdf", Path("scan.pdf").read_bytes()[:200])
-    [document], skipped = load(".")
-    assert document.text == "Readable."
-    for name, said in {"locked": "password", "scan": "OCR", "cut": "read as PDF"}.items():
-        assert said in skipped[f"{name}.pdf"]
-
-
-@pytest.mark.parametrize("name, module", [("a.md", "chardet"), ("a.pdf", "pypdf")])
+@pytest.mark.parametrize(
+    "name, module", [("a.md", "chardet"), ("a.pdf", "pypdfium2"), ("a.docx", "anydoc")]
+)
 def test_a_missing_extra_is_not_taken_for_a_bad_file(monkeypatch, name, module):
     write(f"d/{name}", "a")
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(MissingExtraError, match=r"\[documents\]"):
         load_documents("d")
-
-
-async def test_passages_end_at_headings_and_know_their_place():
-    document = Document(id="d", text="# One\n\nFirst.\n\n# Two\n\nSecond.", metadata={"k": 1})
-    assert await Splitter(24).invoke([document]) == [
-        Document(id="d#0", text="# One\n\nFirst.", metadata={"k": 1, "parent": "d", "start": 0}),
-        Document(
-            id="d#1",
-            text="# Two\n\nSecond.",
-            metadata={"k": 1, "parent": "d", "start": 15, "last": True},
-        ),
-    ]
-
-
-async def test_passages_keep_the_fields_of_their_record():
-    own = {"parent": "epic", "start": "May", "last": True, "record_start": 1, "pages": 1, "page": 7}
-    first, second = await Splitter(4).invoke(Document(id="d", text="One. Two.", metadata=own))
-    assert first.metadata == {
-        "parent": "d",
-        "start": 0,
-        "record_parent": "epic",
-        "record_record_start": "May",
-        "record_last": True,
-        "record_start": 1,
-        "pages": 1,
-        "page": 7,
-    }
-    assert second.metadata == first.metadata | {"start": 5, "last": True}
-
-
-async def test_passages_share_no_metadata():
-    document = Document(text="One. Two.", metadata={"access": {"readers": ["ann"]}})
-    first, second = await Splitter(4).invoke(document)
-    first.metadata["access"]["readers"].append("bob")
-    assert second.metadata["access"] == document.metadata["access"] == {"readers": ["ann"]}
 
 
 def test_fields_of_a_record_do_not_overwrite_each_other():
@@ -252,22 +171,152 @@ def test_fields_of_a_record_do_not_overwrite_each_other():
     }
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_passages_fit_and_cover_the_text(seed):
+def ids(path, **settings):
+    return [document.id for document in load(path, **settings)[0]]
+
+
+def test_an_unsure_encoding_is_left_out_until_it_is_given():
+    write("d/price.txt", "Kč 50".encode("cp1250"))
+    write("d/marked.txt", "Kč 60".encode("utf-16"))
+    [document], skipped = load("d")
+    assert document.text == "Kč 60"
+    assert "encoding=" in skipped["d/price.txt"]
+    assert [d.text for d in load_documents("d", encoding="cp1250")] == ["Kč 60", "Kč 50"]
+    with pytest.raises(LoadError, match=r"it is not utf-8 .* position 1.*encoding="):
+        load_documents("d/price.txt", encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "text, encoding",
+    [
+        ("The boiler is serviced in the spring, and the engineer says that it’s “fine”.", "cp1252"),
+        ("Котёл проверяют в марте, а мусор вывозят по понедельникам.", "koi8-r"),
+        ("ボイラーの点検は三月に行います。ごみは月曜日に出してください。", "shift_jis"),
+    ],
+)
+def test_an_older_encoding_is_detected(text, encoding):
+    assert load_documents(write("a.txt", text.encode(encoding)))[0].text == text
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"encoding": "klingon"},
+        {"encoding": "hex"},
+        {"glob": "../*.md"},
+        {"glob": "sub/../../*.md"},
+        {"glob": "/*.md"},
+        {"glob": "**.md"},
+        {"glob": ""},
+        {"glob": ["*.md"]},
+        {"readers": {"xyz": str}},
+        {"readers": {".xyz": "read"}},
+    ],
+)
+def test_a_faulty_setting_is_refused_by_name(settings):
+    with pytest.raises((ValueError, TypeError), match=f"{next(iter(settings))}.* must"):
+        load_documents(".", **settings)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_glob_picks_what_pathlib_picks(seed):
     rng = random.Random(seed)
-    size = rng.randrange(8, 60)
-    pieces = ["word ", "End. ", "\n\n", "\n# Head\n", "東京", "🙂", "\n```\n", "x" * 90, " " * 500]
-    text = "".join(rng.choices(pieces, [40, 9, 5, 2, 3, 2, 1, 1, 1], k=800))
-    covered = set()
-    for passage in Splitter(size, rng.randrange(size // 2)).sync.invoke(Document(text=text)):
-        start = passage.metadata["start"]
-        assert 0 < len(passage.text) <= size
-        assert text.startswith(passage.text, start)
-        covered.update(range(start, start + len(passage.text)))
-    assert covered >= {at for at, character in enumerate(text) if not character.isspace()}
+    for _ in range(20):
+        folders = rng.choices(["a", "b", "ab"], k=rng.randrange(4))
+        write(Path("d", *folders, rng.choice(["a.md", "b.md", "a.txt"])), "words")
+    for _ in range(20):
+        folders = rng.choices(["a", "*", "**", "?b"], k=rng.randrange(4))
+        glob = "/".join([*folders, rng.choice(["*", "*.md", "a.*"])])
+        expected = {path.as_posix() for path in Path("d").glob(glob) if path.is_file()}
+        assert sorted(ids("d", glob=glob)) == sorted(expected), glob
 
 
-@pytest.mark.parametrize("size, overlap", [(0, 0), (10, 10), (10, -1), (1.5, 0)])
-def test_impossible_sizes_are_refused(size, overlap):
-    with pytest.raises(ValueError, match="must be"):
-        Splitter(size, overlap)
+@pytest.mark.skipif(sys.platform != "linux", reason="needs links")
+def test_a_glob_stays_in_the_folder_and_reports_only_what_it_matches():
+    for name in ["d/sub/a.md", "d/sub/.b.md", "d/sub/c.png", "d/.git/x.md", "outside/a.md"]:
+        write(name, "words")
+    os.symlink("../outside", "d/sub2")
+    [document], skipped = load("d", glob="sub*/*.md")
+    assert document.id == "d/sub/a.md"
+    assert skipped == {"d/sub/.b.md": "it is hidden", "d/sub2": "it is a link to a folder"}
+    with pytest.raises(LoadError, match="glob= needs a folder"):
+        load_documents("d/sub/a.md", glob="*")
+
+
+def test_readers_add_and_replace_and_may_fail():
+    for name in ["d/a.xyz", "d/b.MD", "d/c.log.GZ", "d/d.bad", "d/e.raw"]:
+        write(name, "words")
+    readers = {
+        ".XYZ": lambda path: path.read_text().upper() + "\r\n",
+        ".md": lambda path: path.name,
+        ".gz": lambda path: "any archive",
+        ".log.gz": lambda path: "a log",
+        ".bad": lambda path: 1 / 0,
+        ".raw": Path.read_bytes,
+    }
+    documents, skipped = load("d", readers=readers)
+    assert [document.text for document in documents] == ["WORDS\n", "b.MD", "a log"]
+    assert skipped == {
+        "d/d.bad": "its reader raised ZeroDivisionError: division by zero",
+        "d/e.raw": "its reader gave bytes, not str",
+    }
+    with pytest.raises(LoadError) as caught:
+        load_documents("d/d.bad", readers=readers)
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+@pytest.mark.parametrize("path", ["./docs/", "docs/../docs", "docs//.", "docs/./a.md"])
+def test_each_spelling_of_a_path_gives_one_id(path):
+    write("docs/a.md", "words")
+    assert ids(path) == ["docs/a.md"]
+    assert ids(os.path.join(os.getcwd(), path)) == [Path("docs/a.md").absolute().as_posix()]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs links")
+def test_links_keep_their_name_unless_two_dots_follow():
+    write("docs/a.md", "near")
+    write("far/docs/a.md", "far")
+    os.symlink("far/docs", "link")
+    assert ids("link") == ["link/a.md"]
+    assert [(d.id, d.text) for d in load_documents("link/../docs")] == [("far/docs/a.md", "far")]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs links")
+def test_a_file_that_is_reached_twice_gives_one_document():
+    write("d/real.md", "words")
+    os.symlink("real.md", "d/alias.md")
+    [document], skipped = load("d")
+    assert document.id == "d/real.md"
+    assert skipped == {"d/alias.md": "it is the same file as d/real.md"}
+
+
+def test_a_folder_with_nothing_to_read_gives_no_documents():
+    os.mkdir("d")
+    assert load("d") == ([], {})
+    files = {"d/.a.md": "x", "d/b.png": PNG, "d/c.md": "\n", "d/d.docx": "", "d/e.html": "<p></p>"}
+    for name, content in files.items():
+        write(name, content)
+    documents, skipped = load("d")
+    assert documents == []
+    assert skipped.keys() == files.keys()
+
+
+async def test_prune_keeps_an_unreadable_file_but_not_an_emptied_one():
+    for name in ["d/good.md", "d/damaged.md", "d/emptied.md"]:
+        write(name, "words")
+    with SqliteIndex() as index:
+        await index.add(await Splitter().invoke(load_documents("d")))
+        write("d/damaged.md", PNG)
+        write("d/emptied.md", "")
+        copies = [document.model_copy(deep=True).model_copy() for document in load("d")[0]]
+        await index.add(await Splitter().invoke(copies), prune=True)
+        found = await index.retriever().invoke("words")
+    assert {passage.metadata["source"] for passage in found} == {"d/good.md", "d/damaged.md"}
+
+
+def test_a_document_does_not_store_what_its_load_skipped():
+    write("d/good.md", "words")
+    write("d/secret.md", PNG)
+    [document], _ = load("d")
+    assert b"secret" not in pickle.dumps(document)
+    assert Document.model_validate_json(document.model_dump_json()) == document

@@ -71,6 +71,11 @@ def test_a_question_is_answered_from_the_documents_in_one_trace(support, tmp_pat
     assert len({span["context"]["trace_id"] for span in spans}) == 1
 
 
+def test_a_folder_without_documents_is_an_error(support, tmp_path):
+    (tmp_path / "docs").mkdir()
+    assert "error: no documents in docs" in support("ada", "Hi", "--docs", "docs", status=1)[1]
+
+
 def test_small_refunds_need_no_approval_until_they_add_up(support, tmp_path):
     assert "Refunded 20 euros" in support("ada", "Refund 20 euros of order A17.")[0]
     assert "awaits approval" in support("ada", "Refund 1 euros of order A17.")[0]
