@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from typing import Protocol
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, Protocol
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
@@ -14,6 +14,20 @@ from .filters import Condition
 _METADATA = TypeAdapter(dict[str, JsonValue])
 # The numbers of passages, and their scores.
 Ranking = list[tuple[int, float]]
+
+
+class Stored(NamedTuple):
+    """A passage in an index. `metadata` is JSON."""
+
+    number: int
+    id: str
+    metadata: str
+
+
+# Gives the passages that meet all of the conditions.
+Passing = Callable[[list[Condition]], list[Stored]]
+# Gives the passages that an `add` removes, each once.
+Outdated = Callable[[Passing], list[Stored]]
 
 
 class Store(Protocol):
@@ -27,11 +41,24 @@ class Store(Protocol):
         documents: list[Document],
         vectors: Mapping[str, bytes],
         prune: list[Condition] | None,
-    ) -> int:
-        """Replace by id, and remove what is `outdated`. Gives how many were new or changed.
+        outdated: Outdated,
+    ) -> tuple[int, list[str]]:
+        """Replace by id, and then remove what is `outdated`, in the same transaction.
 
-        The ids are distinct, and each replacement must pass `check_replaces`.
+        The ids are distinct, and each replacement must pass `check_replaces` with `prune`.
+        Gives how many were new or changed, and the ids of the outdated.
         """
+
+    def read(
+        self, ids: list[str] | None, conditions: list[Condition], limit: int | None
+    ) -> list[Document]:
+        """The passages that have these ids and meet the conditions, in the order stored."""
+
+    def count(self, conditions: list[Condition]) -> int:
+        """How many passages meet the conditions."""
+
+    def lacks(self, keys: list[str], within: list[Condition]) -> list[str]:
+        """The keys under which no passage `within` has a fact, or none if there is no passage."""
 
     def delete(self, ids: list[str] | None, conditions: list[Condition]) -> int:
         """Gives how many were removed."""
@@ -75,10 +102,12 @@ def digest(text: str) -> bytes:
 
 
 def searched_text(document: Document) -> str:
-    title = document.metadata.get("title")
-    return (
-        (f"{title}\n{document.text}" if title else document.text).encode(errors="replace").decode()
-    )
+    """What is indexed and embedded: the title, the headings and the text."""
+    title, headings = document.metadata.get("title"), document.metadata.get("headings")
+    lines = [str(title)] if title else []
+    if isinstance(headings, list):
+        lines += [heading for heading in headings if isinstance(heading, str)]
+    return "\n".join([*dict.fromkeys(lines), document.text]).encode(errors="replace").decode()
 
 
 def stored_metadata(document: Document) -> str:
