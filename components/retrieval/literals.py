@@ -13,7 +13,7 @@ from ..documents import Document
 from .stores import Ranking, searched_text
 from .terms import UNSPACED, Language, bare_spelling, index_terms, query_terms
 
-# In a query of more words, `well-known` and `IL-6` are taken for prose.
+# In a query of more words than this, `well-known`, `IL-6` and `p53` are prose.
 _SHORT_QUERY = 6
 _BATCH = 200
 
@@ -26,13 +26,15 @@ _PLAIN_MARKS = str.maketrans(
 )
 _WORD = re.compile(r"[^\W_]+")
 _NAME = re.compile(r"\w+")
-# A quotation mark straight after a digit stands for inches. A single one may be an apostrophe.
-_QUOTED = re.compile(r"""(?<!\d)"([^"]*)"|(?<!\w)'([^'"]*)'(?!\w)""")
+_ASCII_NAME = re.compile(r"\w+", re.ASCII)
+# A mark that touches a word on its outer side is an apostrophe, an inch or another phrase's mark.
+_QUOTED = re.compile(r"""(?<!\w)(?:"([^"]*)"|'([^'"]*)')(?!\w)""")
 _COMPOUND = re.compile(r"(?:(?<![^\s(])(?:\.|--))?\w+(?:(?:[-./@:]|::)\w+)*(?:\+\+\d*|#(?!\w))?")
+_CAMEL_CASE = re.compile("[a-z]{2}[A-Z][a-z]")
 _CODE = re.compile(
     r"""[_@#] | \+\+ | :: | ^\. | ^--
     | [^\W\d]\w\.\w | \w\.[^\W\d]\w | \d\.\d+\.\d  # index.add and v1.2, but not e.g. or 0.5
-    | [^\W\d]-\d{3} | \d{3}-\d+-\d                 # ERR-4012 and 2024-05-01, but not IL-6
+    | [^\W\d]-[a-z]*\d\d | \d{3}-\d+-\d            # ERR-4012 and 2024-05-01, but not IL-6
     """,
     re.VERBOSE,
 )
@@ -47,14 +49,20 @@ def _plain(text: str) -> str:
 
 
 def _literals(query: str) -> Iterator[str]:
-    for double, single in _QUOTED.findall(query):
+    plain = _plain(query)
+    for double, single in _QUOTED.findall(plain):
         yield (double or single).strip(" ,;:!?\u3002").rstrip(". ")
-    compounds = _COMPOUND.findall(query)
+    compounds = _COMPOUND.findall(plain)
     is_short = sum(not UNSPACED.match(compound) for compound in compounds) <= _SHORT_QUERY
+    for name in _ASCII_NAME.findall(query):
+        # With a capital first it may be a name in prose, such as YouTube.
+        if _CAMEL_CASE.search(name) and (is_short or name[0].islower()):
+            yield name.lower()
     for compound in compounds:
         # The holder of `max_steps` is also the best answer to `config.max_steps`.
         for piece in (compound, *re.split("/|(?<!:):(?!:)", compound), *_NAME.findall(compound)):
-            if _CODE.search(piece) or (is_short and not piece.isalnum()):
+            is_mixed = not (piece.isalpha() or piece.isdigit())
+            if _CODE.search(piece) or (is_mixed and is_short):
                 yield piece
 
 
@@ -81,7 +89,7 @@ class Literals:
         groups: dict[tuple[str, ...], None] = {}
         self._by_word: dict[str, list[str]] = defaultdict(list)
         self._patterns: dict[str, re.Pattern[str]] = {}
-        for literal in dict.fromkeys(_literals(_plain(query))):
+        for literal in dict.fromkeys(_literals(query)):
             if words := _WORD.findall(literal):
                 group = tuple(dict.fromkeys(index_terms(language, literal)))
                 groups[group] = None
@@ -115,6 +123,14 @@ class Literals:
         top = max((score for _, score in ranking), default=0.0)
         lifted = [(number, score + top * held.get(number, 0)) for number, score in ranking]
         return sorted(lifted, key=lambda hit: -hit[1])[:count]
+
+
+def joined(operator: str, operands: Sequence[str]) -> str:
+    """Joins in halves: a long flat list is slow in FTS5, and deep for PostgreSQL's stack."""
+    if len(operands) == 1:
+        return operands[0]
+    half = len(operands) // 2
+    return f"({joined(operator, operands[:half])} {operator} {joined(operator, operands[half:])})"
 
 
 def read_suspects(

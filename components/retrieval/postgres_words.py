@@ -10,7 +10,7 @@ from typing import Any
 
 from ..documents import Document
 from ..errors import SearchError
-from .literals import Literals, read_suspects
+from .literals import Literals, joined, read_suspects
 from .stores import Ranking, searched_text
 from .terms import Language, index_terms
 
@@ -82,12 +82,4 @@ def ranked(
 
 def _any_of(groups: Sequence[Sequence[str]]) -> str:
     """A tsquery for all the terms of any group."""
-    return _joined("|", [_joined("&", [f"'{term}'" for term in group]) for group in groups])
-
-
-def _joined(operator: str, operands: Sequence[str]) -> str:
-    """Joins in halves, since a flat list of many thousands overflows the server's stack."""
-    if len(operands) == 1:
-        return operands[0]
-    half = len(operands) // 2
-    return f"({_joined(operator, operands[:half])}{operator}{_joined(operator, operands[half:])})"
+    return joined("|", [joined("&", [f"'{term}'" for term in group]) for group in groups])

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Sequence
 
-from .literals import Literals, read_suspects
+from .literals import Literals, joined, read_suspects
 from .stores import Ranking
 from .terms import Language, index_terms
 
@@ -54,4 +54,4 @@ def ranked(
 
 def _any_of(groups: Iterable[Sequence[str]]) -> str:
     """An FTS5 query for all the terms of any group. In quotes, no term is an operator."""
-    return " OR ".join(" AND ".join(f'"{term}"' for term in group) for group in groups)
+    return joined("OR", [joined("AND", [f'"{term}"' for term in group]) for group in groups])

@@ -15,6 +15,7 @@ from anyascii import anyascii
 
 # A longer word is kept as a digest, since a tsvector's words end at 2 KiB.
 _MAX_LETTERS = 200
+_HYPHENATED = re.compile(r"\b[^\W\d_]+(?:-[^\W\d_]+)+")
 _LATIN_ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 
 # Scripts whose words are not set apart by spaces, or carry their endings along.
@@ -132,6 +133,8 @@ def index_terms(language: Language, text: str) -> list[str]:
 def query_terms(language: Language, query: str) -> list[str]:
     """The distinct terms to look for. Filler words count only if there are no others."""
     words, runs = _segments(query)
+    # A PDF's reader drops a hyphen at a line's end, so `long-term` may be stored as `longterm`.
+    words += [word.replace("-", "") for word in _HYPHENATED.findall(_normal(query))]
     terms = language.terms(word for word in words if not language.is_filler(word))
     for run in runs:
         terms += _pairs(run) or [run]
