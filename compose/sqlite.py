@@ -24,6 +24,14 @@ _databases: WeakSet["Database"] = WeakSet()
 _databases_lock = threading.Lock()
 _held_for_fork = ExitStack()
 _creating = threading.Lock()
+_TURN_SECONDS = 0.02
+
+
+class _InUse(Locked):
+    """Another thread has the connection. Its call will end, so the caller never gives up."""
+
+    def pause(self, since: float) -> float:
+        return _TURN_SECONDS
 
 
 class Database:
@@ -46,20 +54,27 @@ class Database:
 
     @contextmanager
     def connection(
-        self, prepare: Callable[["Connection"], object] = bool
+        self, prepare: Callable[["Connection"], object] = bool, *, queue: bool = True
     ) -> Iterator["Connection"]:
-        """Lend the connection; a new one goes to `prepare` first. A locked file raises `Locked`."""
+        """Lend the connection; a new one goes to `prepare` first. A locked file raises `Locked`.
+
+        Without `queue`, so does a connection that another thread keeps for long. Callers that
+        wait for it then leave the worker threads to others.
+        """
         if self._connection is None or self._is_inherited():
             self._refuse_inherited()
-        with self._lock:
-            try:
-                yield self._connection or self._connect(prepare)
-            except Exception as error:
-                if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
-                    raise
-                problem = f"{self._path} has been locked for {PATIENCE_SECONDS} seconds"
-                hint = "End the other program's transaction on it, then try again"
-                raise Locked(self._fail(f"{problem}. {hint}")) from error
+        if not self._lock.acquire(timeout=-1 if queue else _TURN_SECONDS):
+            raise _InUse(self._fail(f"{self._path or 'the database'} is in use"))
+        try:
+            yield self._connection or self._connect(prepare)
+        except Exception as error:
+            if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                raise
+            problem = f"{self._path} has been locked for {PATIENCE_SECONDS} seconds"
+            hint = "End the other program's transaction on it, then try again"
+            raise Locked(self._fail(f"{problem}. {hint}")) from error
+        finally:
+            self._lock.release()
 
     def disconnect(self) -> None:
         """Let go of the file until the next use."""

@@ -1,325 +1,220 @@
-"""The file behind `SqliteIndex`: its format, and blocking reads and writes."""
+"""The blocking reads and writes of `SqliteIndex`."""
 
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
-from pydantic import ValidationError
-
-from ...compose.internal import Database, Locked, local_path, make_folder, retry_blocking, waiting
 from ..documents import Document
-from ..errors import SearchError
-from .filters import Condition, facts
-from .replacing import Stored, check_replaces, outdated
-from .stores import (
-    Ranking,
-    check_model,
-    check_width,
-    digest,
-    searched_text,
-    stored_metadata,
-)
-from .terms import index_terms, query_terms
+from . import sqlite_words
+from .filters import Between, Condition, NoneOf, facts
+from .replacing import check_replaces
+from .setup import Setup
+from .sqlite_file import IndexFile
+from .sqlite_format import pragma
+from .stores import Outdated, Ranking, Stored, digest, searched_text, stored_metadata
 
 if TYPE_CHECKING:
     from .vectors import Matrix
 
-_APPLICATION_ID = int.from_bytes(b"EWix")
-_VERSION = 2
-_COMMIT_MILLISECONDS = 250  # that a commit waits for readers, and keeps new ones out
-_SCHEMA = (
-    """CREATE TABLE passages (
-        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE,
-        text TEXT NOT NULL, metadata TEXT NOT NULL)""",
-    """CREATE TABLE facts (
-        key TEXT, value TEXT, number INTEGER, PRIMARY KEY (key, value, number)) WITHOUT ROWID""",
-    "CREATE INDEX facts_by_number ON facts (number)",
-    """CREATE VIRTUAL TABLE words USING fts5(
-        terms, tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'")""",
-    # A digest names the embedded text, so a passage that only moved keeps its vector.
-    "CREATE TABLE vectors (number INTEGER PRIMARY KEY, digest BLOB NOT NULL, vector BLOB NOT NULL)",
-    "CREATE INDEX vectors_by_digest ON vectors (digest)",
-    "CREATE TABLE embedder (model TEXT)",
-    "INSERT INTO embedder VALUES (NULL)",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {_VERSION}",
-)
-_HOLDS = "SELECT number FROM facts WHERE key = ? AND value IN (SELECT value FROM json_each(?))"
+_LOOKUPS = 1000
+_RENEW_VECTOR = "UPDATE vectors SET digest = ?1, vector = ?2 WHERE number = ?3 AND digest != ?1"
+_LISTED = "(SELECT value FROM json_each(?))"
+_HAS_KEY = "SELECT number FROM facts WHERE key = CAST(? AS TEXT)"
+_HAS_VALUE = f"{_HAS_KEY} AND value IN {_LISTED}"
 
 
 class SqliteStore:
-    """A `Store` on one connection, which threads use in turn. A locked file raises `Locked`."""
+    """A `Store` in a SQLite file, or in memory. A locked file raises `Locked`."""
 
-    def __init__(self, path: str | os.PathLike[str], model: str | None) -> None:
-        self._name, self._model = os.fspath(path), model
+    def __init__(self, path: str | os.PathLike[str], setup: Setup) -> None:
+        self._setup, self._file = setup, IndexFile(path, setup)
         self._matrix: tuple[object, Matrix] | None = None
-        self._closed = self._checked = False
-        self._file = (
-            None if self._name == ":memory:" else local_path(path, "SqliteIndex", "PostgresIndex")
-        )
-        self._database = Database(self._file, SearchError)
-        retry_blocking(self, self._open)
-
-    def _open(self) -> None:
-        with self._explaining():
-            if self._file:
-                make_folder(self._file.parent)
-            with self._database.connection(self._prepare):
-                pass
-        self._database.disconnect()  # an index that was only made is then safe in any kind of fork
-
-    def _pragma(self, name: str) -> object:
-        return self._db.execute(f"PRAGMA {name}").fetchone()[0]
-
-    def _prepare(self, db: sqlite3.Connection) -> None:
-        self._db, file = db, self._file
-        self._matrix = None  # its version was counted by the last connection
-        db.execute("PRAGMA cache_spill = OFF")  # or a large write locks readers out until it ends
-        # The size counts too, because SQLite takes a file of one byte for an empty database.
-        if self._pragma("page_count") == 0 and not (file and file.stat().st_size):
-            with self._transaction():
-                if self._pragma("schema_version") == 0:  # or another process was quicker
-                    for statement in _SCHEMA:
-                        self._db.execute(statement)
-        if self._pragma("application_id") != _APPLICATION_ID:
-            raise self._foreign()
-        if (version := self._pragma("user_version")) != _VERSION:
-            raise SearchError(
-                f"the index {self._name} has format {version}, and this edgewise reads format "
-                f"{_VERSION}: upgrade edgewise, or index into another file"
-            )
-        self._check_embedder()
-
-    def _check_embedder(self, vectors: Iterable[bytes] = ()) -> None:
-        """The first passage binds the file to an embedder. Another process may have added it."""
-        stored = self._db.execute("SELECT model FROM embedder, passages LIMIT 1").fetchone()
-        if stored:
-            check_model(self._name, stored[0], self._model)
-        width = self._db.execute("SELECT length(vector) / 4 FROM vectors LIMIT 1").fetchone()
-        check_width(self._name, self._model, width[0] if width else 0, vectors)
-
-    def _foreign(self) -> SearchError:
-        return SearchError(
-            f"{self._name} is not an edgewise index, and was left as it is: choose another path"
-        )
-
-    def _damaged(self, cause: object) -> SearchError:
-        return SearchError(
-            f"the index {self._name} is damaged ({cause}), and was left as it is: "
-            "restore a copy, or move it away and index again"
-        )
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except (json.JSONDecodeError, ValidationError) as error:
-            raise self._damaged("a passage cannot be read") from error
-        except (sqlite3.Error, OSError) as error:
-            code = getattr(error, "sqlite_errorname", "")
-            if code == "SQLITE_NOTADB":
-                raise self._foreign() from error
-            if code.startswith("SQLITE_CORRUPT"):
-                raise self._damaged(error) from error
-            raise SearchError(f"cannot use the index {self._name}: {error}") from error
-
-    @contextmanager
-    def _access(self) -> Iterator[None]:
-        if self._closed:
-            raise SearchError(f"the index {self._name} is closed: open a new SqliteIndex")
-        with self._explaining(), self._database.connection(self._prepare):
-            yield
-
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        with self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield
-            with waiting(self._db, _COMMIT_MILLISECONDS):
-                self._db.commit()
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        with self._access(), self._transaction():
-            # The check reads the whole file, so only a writer pays for it, and only once.
-            if not self._checked:
-                # A search first, or newer SQLites check FTS5 against what they read before
-                # another connection wrote, and take that for damage.
-                self._db.execute("SELECT 1 FROM words WHERE words MATCH 'a' LIMIT 1").fetchall()
-                if self._pragma("quick_check(1)") != "ok":
-                    raise self._damaged("it fails SQLite's integrity check")
-            self._checked, self._matrix = True, None
-            yield
 
     def vectors_for(self, documents: list[Document]) -> dict[str, bytes | None]:
         select = "SELECT vector FROM vectors WHERE digest = ? LIMIT 1"
         for document in documents:
             stored_metadata(document)  # a refusal should come before any embedding is paid for
-        with self._access():
-            return {
-                text: (self._db.execute(select, [digest(text)]).fetchone() or [None])[0]
-                for text in map(searched_text, documents)
-            }
+        known: dict[str, bytes | None] = {}
+        texts = list(map(searched_text, documents))
+        # In parts, so that searches get their turns on the connection during a large `add`.
+        for start in range(0, len(texts), _LOOKUPS):
+            digests = {text: digest(text) for text in texts[start : start + _LOOKUPS]}
+            with self._file.reading() as db:
+                for text, key in digests.items():
+                    known[text] = (db.execute(select, [key]).fetchone() or [None])[0]
+        return known
 
     def add(
         self,
         documents: list[Document],
         vectors: Mapping[str, bytes],
         prune: list[Condition] | None,
-    ) -> int:
-        rows = [(document, stored_metadata(document)) for document in documents]
-        with self._writing():
-            self._check_embedder(vectors.values())
-            self._db.execute("UPDATE embedder SET model = ?1 WHERE model IS NOT ?1", [self._model])
-            changed = sum(self._put(*row, vectors, prune) for row in rows)
-            self._remove([(number,) for number in outdated(documents, prune, self._passing)])
-            return changed
-
-    def _passing(self, conditions: list[Condition]) -> list[Stored]:
-        where, values = _where("number", conditions)
-        select = f"SELECT number, id, metadata FROM passages WHERE {where}"
-        return [Stored(*row) for row in self._db.execute(select, values)]
+        outdated: Outdated,
+    ) -> tuple[int, list[str]]:
+        with self._file.writing(vectors.values()) as db:
+            if documents and not db.execute("SELECT 1 FROM passages LIMIT 1").fetchone():
+                db.execute("UPDATE setup SET json = ?", [self._setup.stored()])
+            changed = sum(self._put(db, document, vectors, prune) for document in documents)
+            stale = outdated(partial(_passing, db))
+            self._remove(db, [old.number for old in stale])
+            return changed, [old.id for old in stale]
 
     def _put(
         self,
+        db: sqlite3.Connection,
         document: Document,
-        metadata: str,
         vectors: Mapping[str, bytes],
         prune: list[Condition] | None,
     ) -> bool:
-        old = self._db.execute(
+        metadata, text = stored_metadata(document), searched_text(document)
+        old = db.execute(
             "SELECT number, text, metadata FROM passages WHERE id = ?", (document.id,)
         ).fetchone()
         if old and old[1:] == (document.text, metadata):
+            if vectors:  # Format 2 embedded a passage without its headings.
+                db.execute(_RENEW_VECTOR, (digest(text), vectors[text], old[0]))
             return False
         if old:
             check_replaces(document, Stored(old[0], document.id, old[2]), prune)
-            self._remove([old[:1]])
-        number = self._db.execute(
+            self._remove(db, [old[0]])
+        number = db.execute(
             "INSERT INTO passages VALUES (?, ?, ?, ?)",
             (old[0] if old else None, document.id, document.text, metadata),
         ).lastrowid
-        text = searched_text(document)
-        self._db.execute(
-            "INSERT INTO words (rowid, terms) VALUES (?, ?)", (number, index_terms(text))
-        )
+        assert number is not None
+        sqlite_words.put(db, self._setup.language, number, text)
         if vectors:
-            self._db.execute(
+            db.execute(
                 "INSERT INTO vectors VALUES (?, ?, ?)", (number, digest(text), vectors[text])
             )
-        self._db.executemany(
+        db.executemany(
             "INSERT OR IGNORE INTO facts VALUES (?, ?, ?)",
             [(key, value, number) for key, value in facts(document.metadata)],
         )
         return True
 
-    def _remove(self, numbers: list[tuple[int]]) -> None:
-        self._db.executemany("DELETE FROM passages WHERE number = ?", numbers)
-        self._db.executemany("DELETE FROM facts WHERE number = ?", numbers)
-        self._db.executemany("DELETE FROM vectors WHERE number = ?", numbers)
-        self._db.executemany("DELETE FROM words WHERE rowid = ?", numbers)
-        if numbers and self._file:
-            # Noted in the file, so that the next write erases the text if this one is cut short.
-            self._db.execute("CREATE TABLE IF NOT EXISTS unerased (number INTEGER PRIMARY KEY)")
-            self._db.execute("INSERT INTO unerased VALUES (NULL)")
-
-    def erase(self) -> None:
-        try:
-            with self._access():
-                self._erase()
-        except Locked as locked:
-            raise Locked(_unerased(locked.error)) from locked.__cause__
-        except SearchError as error:
-            if not self._closed:
-                raise _unerased(error) from error
-
-    def _erase(self) -> None:
-        if not self._db.execute("PRAGMA table_info(unerased)").fetchall():
-            return
-        [(last,)] = self._db.execute("SELECT max(number) FROM unerased")
-        if last is None:
-            return
-        with self._transaction():
-            # FTS5 only marks words as deleted, until it merges its segments.
-            self._db.execute("INSERT INTO words (words) VALUES ('optimize')")
-        # Pages keep copies of rows that SQLite moved, which `secure_delete` never overwrites.
-        self._db.execute("PRAGMA cache_spill = ON")  # or the whole file is held in memory
-        try:
-            with waiting(self._db, _COMMIT_MILLISECONDS):
-                self._db.execute("VACUUM")
-        finally:
-            self._db.execute("PRAGMA cache_spill = OFF")
-        with self._transaction():
-            self._db.execute("DELETE FROM unerased WHERE number <= ?", [last])
+    def _remove(self, db: sqlite3.Connection, numbers: list[int]) -> None:
+        rows = [(number,) for number in numbers]
+        db.executemany("DELETE FROM passages WHERE number = ?", rows)
+        db.executemany("DELETE FROM facts WHERE number = ?", rows)
+        db.executemany("DELETE FROM vectors WHERE number = ?", rows)
+        db.executemany("DELETE FROM words WHERE rowid = ?", rows)
+        if numbers:
+            self._file.note_removal(db)
 
     def delete(self, ids: list[str] | None, conditions: list[Condition]) -> int:
-        where, values = _where("number", conditions)
-        select = f"SELECT number FROM passages WHERE {where}"
-        with self._writing():
-            if ids is None:
-                numbers = self._db.execute(select, values).fetchall()
-            else:
-                numbers = [
-                    row
-                    for id in set(ids)
-                    for row in self._db.execute(f"{select} AND id = ?", [*values, id])
-                ]
-            self._remove(numbers)
+        with self._file.writing() as db:
+            numbers = _numbers(db, ids, conditions)
+            self._remove(db, numbers)
         return len(numbers)
+
+    def erase(self) -> None:
+        self._file.erase()
+
+    def read(
+        self, ids: list[str] | None, conditions: list[Condition], limit: int | None
+    ) -> list[Document]:
+        with self._file.reading() as db:
+            return [self._passage(db, number) for number in _numbers(db, ids, conditions, limit)]
+
+    def count(self, conditions: list[Condition]) -> int:
+        with self._file.reading() as db:
+            where, values = _where(db, "number", conditions)
+            [(count,)] = db.execute(f"SELECT count(*) FROM passages WHERE {where}", values)
+        return int(count)
+
+    def lacks(self, keys: list[str], within: list[Condition]) -> list[str]:
+        with self._file.reading() as db:
+            where, values = _where(db, "+number", within)
+            select = f"{_HAS_KEY} AND {where} LIMIT 1"
+            lacking = [k for k in keys if not db.execute(select, [_utf8(k), *values]).fetchone()]
+            return lacking if lacking and _numbers(db, None, within, 1) else []
 
     def search(
         self, query: str, vector: bytes | None, count: int, conditions: list[Condition]
     ) -> list[list[Document]]:
-        expression = " OR ".join(f'"{term}"' for term in query_terms(query))  # none is an operator
-        with self._access(), self._db:
-            self._db.execute("BEGIN")  # both rankings see one state of the file
-            rankings = [self._by_words(expression, count, conditions) if expression else []]
+        with self._file.reading([vector] if vector else []) as db:
+            # The plus keeps SQLite from running the whole text search again for each allowed row.
+            where, values = _where(db, "+rowid", conditions)
+            rankings = [sqlite_words.ranked(db, self._setup.language, query, count, where, values)]
             if vector is not None:
-                rankings.append(self._by_meaning(vector, count, conditions))
-            return [[self._passage(*hit) for hit in ranking] for ranking in rankings]
+                select = f"SELECT number FROM passages WHERE {where.replace('+rowid', 'number')}"
+                among = [number for (number,) in db.execute(select, values)] if conditions else None
+                rankings.append(self._by_meaning(db, vector, count, among))
+            return [[self._passage(db, *hit) for hit in ranking] for ranking in rankings]
 
-    def _by_words(self, expression: str, count: int, conditions: list[Condition]) -> Ranking:
-        # The plus keeps SQLite from running the whole text search again for each allowed row.
-        where, values = _where("+rowid", conditions)
-        select = f"""
-            SELECT rowid, -bm25(words) AS score FROM words
-            WHERE words MATCH ? AND {where} ORDER BY score DESC, rowid LIMIT ?"""
-        return self._db.execute(select, [expression, *values, count]).fetchall()
-
-    def _by_meaning(self, vector: bytes, count: int, conditions: list[Condition]) -> Ranking:
+    def _by_meaning(
+        self, db: sqlite3.Connection, vector: bytes, count: int, among: list[int] | None
+    ) -> Ranking:
         from .vectors import Matrix
 
-        self._check_embedder([vector])
-        version = self._pragma("data_version")  # it moves when another connection writes
-        if self._matrix is None or self._matrix[0] != version:
+        # A connection counts its own changes, and has a version that moves with those of others.
+        state = db, db.total_changes, pragma(db, "data_version")
+        if self._matrix is None or self._matrix[0] != state:
             self._matrix = None  # free the old one first
-            self._matrix = version, Matrix(self._db.execute("SELECT number, vector FROM vectors"))
-        where, values = _where("number", conditions)
-        select = f"SELECT number FROM passages WHERE {where}"
-        among = [number for (number,) in self._db.execute(select, values)] if conditions else None
+            self._matrix = state, Matrix(db.execute("SELECT number, vector FROM vectors"))
         return self._matrix[1].nearest(vector, count, among)
 
-    def _passage(self, number: int, score: float) -> Document:
+    def _passage(self, db: sqlite3.Connection, number: int, score: float | None = None) -> Document:
         select = "SELECT id, text, metadata FROM passages WHERE number = ?"
-        if not (row := self._db.execute(select, [number]).fetchone()):
-            raise self._damaged("a passage is missing")
+        if not (row := db.execute(select, [number]).fetchone()):
+            raise self._file.damaged("a passage is missing")
         return Document(id=row[0], text=row[1], metadata=json.loads(row[2]), score=score)
 
     def close(self) -> None:
-        self._closed = True
-        self._database.close()
+        self._file.close()
         self._matrix = None
 
 
-def _unerased(cause: Exception) -> SearchError:
-    return SearchError(
-        f"the change was made, but removed text stays in the file until the next write: {cause}"
-    )
+def _passing(db: sqlite3.Connection, conditions: list[Condition]) -> list[Stored]:
+    where, values = _where(db, "number", conditions)
+    select = f"SELECT number, id, metadata FROM passages WHERE {where} ORDER BY number"
+    return [Stored(*row) for row in db.execute(select, values)]
 
 
-def _where(column: str, conditions: list[Condition]) -> tuple[str, list[str]]:
-    tests = " AND ".join([f"{column} IN ({_HOLDS})"] * len(conditions))
-    return tests or "1", [text for key, values in conditions for text in (key, json.dumps(values))]
+def _numbers(
+    db: sqlite3.Connection,
+    ids: list[str] | None,
+    conditions: list[Condition],
+    limit: int | None = None,
+) -> list[int]:
+    """The passages that have these ids and meet the conditions, in the order stored."""
+    where, values = _where(db, "number", conditions)
+    if ids is not None:
+        # One by one, because SQLite's JSON functions end a text at a NUL.
+        by_id = "SELECT number FROM passages WHERE id = CAST(? AS TEXT)"
+        named = [number for id in ids for (number,) in db.execute(by_id, [_utf8(id)])]
+        where, values = f"number IN {_LISTED} AND {where}", [json.dumps(named), *values]
+    select = f"SELECT number FROM passages WHERE {where} ORDER BY number LIMIT ?"
+    return [number for (number,) in db.execute(select, [*values, -1 if limit is None else limit])]
+
+
+def _where(
+    db: sqlite3.Connection, column: str, conditions: list[Condition]
+) -> tuple[str, list[object]]:
+    """SQL that holds if the passage numbered `column` meets the conditions, and its values."""
+    tests: list[str] = []
+    values: list[object] = []
+    for condition in conditions:
+        key = _utf8(condition.key)
+        if isinstance(condition, Between):
+            # Python compares, because SQLite would round large integers and cut texts at a NUL.
+            held = db.execute("SELECT DISTINCT value FROM facts WHERE key = CAST(? AS TEXT)", [key])
+            listed = [value for (value,) in held if condition.holds([value])]
+        else:
+            listed = condition.values
+        if isinstance(condition, NoneOf):
+            tests.append(f"{column} IN ({_HAS_KEY} EXCEPT {_HAS_VALUE})")
+            values += [key, key, json.dumps(listed)]
+        else:
+            tests.append(f"{column} IN ({_HAS_VALUE})")
+            values += [key, json.dumps(listed)]
+    return " AND ".join(tests) or "1", values
+
+
+def _utf8(text: str) -> bytes:
+    """Half a surrogate pair is never stored, so it matches nothing, but SQLite would refuse it."""
+    return text.encode(errors="surrogatepass")
