@@ -13,6 +13,7 @@ from ...compose.internal import PerProcess
 from ..documents import Document
 from ..errors import LoadError
 from .hyphens import SOFT_HYPHEN, mend_words
+from .plain import Report
 
 # PDFium may be used by only one thread at a time, even on different files.
 _LOCK = PerProcess(threading.Lock)
@@ -32,7 +33,7 @@ class _Page(NamedTuple):
     out_of_order: bool
 
 
-def read_pdf(data: bytes, source: str, report: Callable[[str], None]) -> list[Document]:
+def read_pdf(data: bytes, source: str, report: Report) -> list[Document]:
     """One document, with a form feed between pages. `report` hears of each page in doubt."""
     with needs_extra("documents", "load_documents"):
         import pypdfium2 as pdfium
