@@ -24,7 +24,9 @@ def real(source: str) -> str:
 
 def spellings(source: str) -> set[str]:
     """`source` itself, and its absolute and relative forms, with and without links resolved."""
-    forms = _forms(os.path.expanduser(source)) | _forms(real(source)) if source else set()
+    if not os.path.basename(source):  # such as a site's "/blog/", which names no file
+        return {source}
+    forms = _forms(os.path.expanduser(source)) | _forms(real(source))
     return {source, *(form for form in forms if real(form) == real(source))}
 
 

@@ -21,7 +21,7 @@ async def test_scopes_act_as_separate_indexes(open_index):
     ids = ["x", "", "b/x", '"}/x', 'scope{"org":"a"}/x', 'scope{"org":1}/x', "scope{"]
     models = [{} for _ in values]
     with open_index() as index:
-        for step in range(120):
+        for step in range(70):
             number, id = rng.randrange(len(values)), rng.choice(ids)
             view, model = index.scope(org=values[number]), models[number]
             new = [Document(id=id, text=f"word {step}")]

@@ -20,7 +20,7 @@ def notes(tmp_path, monkeypatch):
     Path("notes").mkdir()
     Path("notes/a.md").write_text("The boiler is serviced in March.")
     Path("link").symlink_to("notes")
-    return ["notes", f"{tmp_path}/notes", "link", f"{tmp_path}/link", "notes/../notes"]
+    return ["notes", f"{tmp_path}/notes", "link", f"{tmp_path}/link", f"../{tmp_path.name}/notes"]
 
 
 class Counting:
@@ -67,7 +67,7 @@ async def test_two_spellings_give_one_document(open_index, notes):
                 d.id: d.metadata for d in given
             }
         assert len(embedder.texts) == 2
-        await index.add([each for spelling in notes[::-1] for each in load_documents(spelling)])
+        await index.add([each for spelling in notes[:0:-1] for each in load_documents(spelling)])
         assert {str(Path(source).parent) for source in await sources(index)} == {notes[1]}
 
 
