@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .outline import Block, carried
+from .outline import Block
 
 # A longer run without spaces, such as a sentence in Chinese, may be cut.
 _LONGEST_WORD = 40
 
 _FILLED = re.compile(r"\S")
 _FILLED_CELL = re.compile(r"[^\s|]")
-_FIRST_WORD = re.compile(r"(?:[\s|>*+-]|\d{1,9}[.)]\s)*(\S+)")
+_FIRST_WORD = re.compile(r"(?:\W|\d{1,9}[.)]\s){0,40}(\S+)")
 _SENTENCE = re.compile(r"(?:(?<=[.!?]\s)|(?<=[.!?]\s\s)|(?<=[\u3002\uff01\uff1f]))\S")
 _LINE = re.compile(r"(?<=\n)[ \t]*\S")
 # Thai, Japanese and Chinese have no spaces between words, so their letters count as words.
@@ -90,7 +90,7 @@ class Cutting:
             if block.end - start <= room or max(length, least + 2 - start) <= room:
                 header = self._text[block.header.start : block.header.end] + "\n"
             else:
-                headings = _joined(headings, [carried(block.header)])
+                headings = _joined(headings, [block.header.label])
         room = self._size - len(header)
         if self._cuts and self._overlap and not frames:
             start = self._shared(number, first, least, room)
@@ -102,7 +102,7 @@ class Cutting:
         return filled.search(self._text, max(offset, block.start), block.end) is not None
 
     def _first_word(self, first: int, block: Block) -> tuple[int, int]:
-        """Where the word after any bullets starts, and the least that a passage must reach."""
+        """Where the word after any bullets or marks starts, and the least that a passage must reach."""
         found = _FIRST_WORD.match(self._text, first, min(block.end, first + self._size + 1))
         if found is None or found.start(1) >= first + self._size:
             return first, first + 1

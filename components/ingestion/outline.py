@@ -61,11 +61,6 @@ def outline(parser: "MarkdownIt", text: str) -> list[Block]:
     return blocks
 
 
-def carried(header: Block) -> str:
-    """A table's header as an item of `headings`."""
-    return header.label[:_LONGEST_LABELS]
-
-
 class _Tokens(list["Token"]):
     """The parser's output without the cells of tables, which would fill the memory."""
 
