@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .outline import Block
+from .outline import LONGEST_LABELS, Block
 
 # A longer run without spaces, such as a sentence in Chinese, may be cut.
 _LONGEST_WORD = 40
@@ -90,7 +90,7 @@ class Cutting:
             if block.end - start <= room or max(length, least + 2 - start) <= room:
                 header = self._text[block.header.start : block.header.end] + "\n"
             else:
-                headings = _joined(headings, [block.header.label])
+                headings = _joined(headings, [block.header.label[:LONGEST_LABELS]])
         room = self._size - len(header)
         if self._cuts and self._overlap and not frames:
             start = self._shared(number, first, least, room)
@@ -102,7 +102,7 @@ class Cutting:
         return filled.search(self._text, max(offset, block.start), block.end) is not None
 
     def _first_word(self, first: int, block: Block) -> tuple[int, int]:
-        """Where the word after any bullets or marks starts, and the least that a passage must reach."""
+        """Where the word after any marks starts, and the least that a passage must reach."""
         found = _FIRST_WORD.match(self._text, first, min(block.end, first + self._size + 1))
         if found is None or found.start(1) >= first + self._size:
             return first, first + 1

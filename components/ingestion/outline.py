@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # Many passages repeat a heading or a table's header, so their length is bounded.
 _LONGEST_HEADING = 200
-_LONGEST_LABELS = 2000
+LONGEST_LABELS = 2000
 
 # The blank line of a quote, or a row of empty cells.
 _ONLY_MARKS = re.compile(r"[\s>|]*")
@@ -51,7 +51,7 @@ def outline(parser: "MarkdownIt", text: str) -> list[Block]:
     runs = [list(run) for _, run in groupby(_blocks(parser, text), lambda block: block.is_frame)]
     for run in runs:
         # Frames with no text to go with, or more than a passage can carry, are text themselves.
-        room = _LONGEST_LABELS
+        room = LONGEST_LABELS
         spare = len(run) if run[0].is_frame else 0
         while spare and len(runs) > 1 and (room := room - len(run[spare - 1].label)) >= 0:
             spare -= 1
