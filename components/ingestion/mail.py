@@ -21,7 +21,7 @@ def read_mail(data: bytes, source: str, report: Report, encoding: str | None) ->
     try:
         data = data.removeprefix(codecs.BOM_UTF8).lstrip()
         mail = email.message_from_bytes(data, policy=email.policy.default)
-        headers = {name: str(mail[name]) for name in ("Subject", *_HEADERS) if mail[name]}
+        headers = {name: mail[name].strip() for name in ("Subject", *_HEADERS) if mail[name]}
         sent = mail["Date"] and mail["Date"].datetime
         parts = list(_parts(mail))
         dropped = [p.get_filename() or p.get_content_type() for p in parts if not _is_body(p)]

@@ -320,3 +320,14 @@ def test_a_document_does_not_store_what_its_load_skipped():
     [document], _ = load("d")
     assert b"secret" not in pickle.dumps(document)
     assert Document.model_validate_json(document.model_dump_json()) == document
+
+
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one(monkeypatch):
+    # Permissions do not stop root, as whom the tests may run.
+    def refuse(path):
+        raise PermissionError(13, "Permission denied", path)
+
+    write("d/a.md", "words")
+    with monkeypatch.context() as patch, pytest.raises(LoadError, match="Permission denied"):
+        patch.setattr(os, "scandir", refuse)
+        load_documents("d")
