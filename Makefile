@@ -52,8 +52,8 @@ $(UV):
 
 # Each install makes its target last, so one that was interrupted starts over.
 servers: .servers/mermaid/installed .servers/llama/installed .servers/smollm2.gguf \
-	.servers/minilm/installed .servers/postgres/installed .servers/pgbouncer/installed \
-	.servers/temporal/installed .servers/pandoc/installed
+	.servers/minilm/installed .servers/reranker/installed .servers/postgres/installed \
+	.servers/pgbouncer/installed .servers/temporal/installed .servers/pandoc/installed
 
 need = command -v $(1) >/dev/null || { echo "make servers needs $(1) on PATH: $(2)" >&2; exit 1; }
 
@@ -106,4 +106,9 @@ apt = apt-get -qq -o Debug::NoLocking=1 -o APT::Sandbox::User="$$(id -un)" \
 .servers/minilm/installed: | $(UV)
 	HF_HUB_DISABLE_TELEMETRY=1 $(UV) tool run --from huggingface-hub hf download --quiet \
 		Xenova/all-MiniLM-L6-v2 tokenizer.json onnx/model.onnx --local-dir $(@D)
+	touch $@
+
+.servers/reranker/installed: tests/servers/convert_reranker.py .servers/minilm/installed | $(UV)
+	rm -rf $(@D)
+	HF_HUB_DISABLE_TELEMETRY=1 $(UV) run --script $< .servers/minilm/onnx/model.onnx $(@D)
 	touch $@

@@ -28,14 +28,16 @@ from .replies import Reply, text
 from .retrieval import RetrieverOptions
 from .retrieval.embedders import Embedder
 from .retrieval.fusion import fuse_ranks
-from .retrieval.index import PostgresIndex, SqliteIndex
+from .retrieval.index import Added, PostgresIndex, SqliteIndex
 from .retrieval.local_embedder import LocalEmbedder
+from .retrieval.local_reranker import LocalReranker
 from .retrieval.openai_embedder import OpenAIEmbedder
 from .tool_results import ToolResult
 from .tools import Tool, ToolError, tool
 from .tracing import otel_hook
 
 __all__ = [
+    "Added",
     "AnthropicChat",
     "ChatModel",
     "ChatOptions",
@@ -47,6 +49,7 @@ __all__ = [
     "ImagePart",
     "LoadError",
     "LocalEmbedder",
+    "LocalReranker",
     "Message",
     "Meter",
     "ModelError",

@@ -5,7 +5,11 @@ from typing import Protocol
 
 
 class Embedder(Protocol):
-    """Turns texts into vectors that point the same way when the texts mean the same."""
+    """Turns texts into vectors that point the same way when the texts mean the same.
+
+    It may also have the attributes `query_prefix` and `passage_prefix`: texts that an index puts
+    before each query and each passage, for a model that was trained with them.
+    """
 
     @property
     def model(self) -> str:
@@ -13,6 +17,13 @@ class Embedder(Protocol):
 
     async def invoke(self, texts: Sequence[str], /) -> Sequence[Sequence[float]]:
         """One vector for each text, in order, all of one width."""
+
+
+def check_prefix(name: str, prefix: object) -> str:
+    """Accept a text as the prefix called `name`."""
+    if not isinstance(prefix, str):
+        raise ValueError(f'{name} must be a text, or "" for none, not {prefix!r:.60}')
+    return prefix
 
 
 def listed(texts: Sequence[str] | str) -> Sequence[str]:

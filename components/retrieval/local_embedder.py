@@ -1,26 +1,45 @@
 """An embedding model that runs in this process."""
 
+import hashlib
 import os
-import threading
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
 
 import anyio.to_thread
 
 from ...compose import Context, Runnable
-from ...compose.errors import needs_extra
 from ...compose.internal import MAX_NATIVE, check_count
-from ..errors import ModelError
 from ..rate_limit import turn
-from .embedders import listed
+from .embedders import check_prefix, listed
+from .local_model import LocalModel
+from .model_settings import (
+    FILES,
+    Pooling,
+    Prompts,
+    Reading,
+    declared_pooling,
+    declared_prompts,
+    declared_reading,
+)
+
+_DEFAULT_TOKENS = 256
+_POOL: dict[str, Callable[[Any], Any]] = {
+    "mean": lambda vectors: vectors.mean(axis=0),
+    "cls": lambda vectors: vectors[0],
+    "max": lambda vectors: vectors.max(axis=0),
+    "last": lambda vectors: vectors[-1],
+}
 
 
 class LocalEmbedder(Runnable[Sequence[str], list[list[float]]]):
     """An ONNX model from a folder or the Hugging Face hub, run on the CPU (extra `local`).
 
-    It loads `tokenizer.json` and `file` on first use, and reads the first `max_tokens` tokens of
-    each text. `pooling` is the one that the model was trained with. Vectors have length 1.
+    It loads `tokenizer.json` and `file` on first use. A text of more than `max_tokens` is embedded
+    in windows, whose vectors are averaged by their numbers of tokens. Vectors have length 1.
+
+    A setting that is left out is the one that the model's files declare, or else 256 tokens,
+    "mean" and no prefix. An index puts the prefixes before its texts; `invoke` adds none.
     """
 
     def __init__(
@@ -28,96 +47,119 @@ class LocalEmbedder(Runnable[Sequence[str], list[list[float]]]):
         model: str | os.PathLike[str],
         *,
         file: str = "onnx/model.onnx",
-        max_tokens: int = 256,
-        pooling: Literal["mean", "cls"] = "mean",
+        max_tokens: int | None = None,
+        pooling: Pooling | None = None,
+        query_prefix: str | None = None,
+        passage_prefix: str | None = None,
     ) -> None:
-        max_tokens = check_count("max_tokens", max_tokens, 3, MAX_NATIVE)
-        if pooling not in ("mean", "cls"):
-            raise ValueError(f'pooling must be "mean" or "cls", not {pooling!r}')
-        folder = Path(model).expanduser()
-        # Only a name such as "owner/model" is looked up, so that a mistyped path stays private.
-        on_hub = isinstance(model, str) and model.count("/") == 1 and model[0].isalnum()
-        source = str(model) if on_hub and not folder.is_dir() else folder.absolute()
-        super().__init__(_Encoder(source, file, max_tokens, pooling))
-        # A folder goes by its own name, so that an index still opens after both have moved.
-        name = source if isinstance(source, str) else Path(os.path.abspath(source)).name
-        self.model = name if pooling == "mean" else f"{name} ({pooling})"
+        if max_tokens is not None:
+            max_tokens = check_count("max_tokens", max_tokens, 3, MAX_NATIVE)
+        if pooling not in (None, *_POOL):
+            raise ValueError(f'pooling must be "mean", "cls", "max" or "last", not {pooling!r}')
+        if query_prefix is not None:
+            check_prefix("query_prefix", query_prefix)
+        if passage_prefix is not None:
+            check_prefix("passage_prefix", passage_prefix)
+
+        async def embed(texts: Sequence[str], ctx: Context) -> list[list[float]]:
+            async with turn(ctx, "embeddings"):
+                return [await self._embed(text) for text in listed(texts)]
+
+        super().__init__(embed)
+        self._model = LocalModel("LocalEmbedder", model, file, FILES)
+        self._file, self._max_tokens, self._pooling = file, max_tokens, pooling
+        self._query_prefix, self._passage_prefix = query_prefix, passage_prefix
+        name = self._model.name
+        self.model = name if pooling in (None, "mean") else f"{name} ({pooling})"
 
     def __repr__(self) -> str:
         return f"LocalEmbedder({self.model!r})"
 
+    @cached_property
+    def pooling(self) -> Pooling:
+        """The pooling in force. Reading it may download the model."""
+        return self._pooling or declared_pooling(self._model)
 
-class _Encoder:
-    def __init__(self, source: str | Path, file: str, max_tokens: int, pooling: str) -> None:
-        self._source, self._file = source, file
-        self._max_tokens, self._pooling = max_tokens, pooling
-        self._lock = threading.Lock()
-        self._session: Any = None
+    @property
+    def max_tokens(self) -> int:
+        """The size of a window. Reading it may download the model."""
+        return self._max_tokens or self._reading.max_seq_length or _DEFAULT_TOKENS
 
-    async def invoke(self, texts: Sequence[str], ctx: Context) -> list[list[float]]:
-        async with turn(ctx, "embeddings"):
-            # One at a time: nothing is spent on padding, and a cancelled call ends soon.
-            return [await anyio.to_thread.run_sync(self._embed, text) for text in listed(texts)]
+    @property
+    def query_prefix(self) -> str:
+        """What an index puts before a query. Reading it may download the model."""
+        if self._query_prefix is not None:
+            return self._query_prefix
+        return self._prompts.first("query")
 
-    def _embed(self, text: str) -> list[float]:
-        with self._lock:
-            if self._session is None:
-                self._load()
-        import numpy as np
+    @property
+    def passage_prefix(self) -> str:
+        """What an index puts before a passage. Reading it may download the model."""
+        if self._passage_prefix is not None:
+            return self._passage_prefix
+        return self._prompts.first("document", "passage", "corpus")
 
-        tokens = self._tokenizer.encode(text.encode(errors="replace").decode())
-        known = {
-            "input_ids": tokens.ids,
-            "attention_mask": tokens.attention_mask,
-            "token_type_ids": tokens.type_ids,
-        }
-        try:
-            feed = {i.name: np.array([known[i.name]], np.int64) for i in self._session.get_inputs()}
-            output = self._session.run(None, feed)[0][0]
-        except Exception as error:  # the runtime's errors share no narrower class
-            raise ModelError(
-                f"the model {self._source} failed on a text of {len(tokens)} tokens ({error}): "
-                "check that it is a text embedding model, or lower max_tokens="
-            ) from error
+    @property
+    def fingerprint(self) -> str | None:
+        """A digest of a folder's weights, tokenizer and pooling, or None for a hub name."""
+        if isinstance(self._model.source, str):
+            return None
+        return hashlib.sha256(f"{self._model.digest()} {self.pooling}".encode()).hexdigest()
+
+    def with_pooling(self, pooling: Pooling) -> "LocalEmbedder":
+        """An embedder like this one but for its pooling. The two share the loaded model."""
+        twin = LocalEmbedder(
+            self._model.source,
+            file=self._file,
+            max_tokens=self._max_tokens,
+            pooling=pooling,
+            query_prefix=self._query_prefix,
+            passage_prefix=self._passage_prefix,
+        )
+        twin._model = self._model
+        return twin
+
+    @cached_property
+    def _prompts(self) -> Prompts:
+        return declared_prompts(self._model)
+
+    @cached_property
+    def _reading(self) -> Reading:
+        return declared_reading(self._model)
+
+    async def _embed(self, text: str) -> list[float]:
+        prefix, windows = await anyio.to_thread.run_sync(self._split, text)
+        total: Any = 0
+        # One at a time: nothing is spent on padding, and a cancelled call ends soon.
+        for window in windows:
+            vector = await anyio.to_thread.run_sync(self._embed_window, prefix + window)
+            total += vector * (len(window) or 1)
+        mean: list[float] = _unit(total).tolist()
+        return mean
+
+    def _split(self, text: str) -> tuple[list[int], list[list[int]]]:
+        """The tokens of the text's prefix, and the windows of the rest."""
+        room = self._model.room(self.max_tokens, texts=1)
+        tokens = self._tokens(text)
+        # The model was trained with the prefix before every input, so each window repeats it.
+        prefix = tokens[: min(self._prefix_length(text), room // 2)]
+        rest, size = tokens[len(prefix) :], room - len(prefix)
+        return prefix, [rest[start : start + size] for start in range(0, len(rest) or 1, size)]
+
+    def _embed_window(self, tokens: list[int]) -> Any:
+        output = self._model.run(tokens)
         if output.ndim == 2:  # a vector for each token; some models pool them themselves
-            output = output.mean(axis=0) if self._pooling == "mean" else output[0]
-        vector: list[float] = (output / np.linalg.norm(output)).tolist()
-        return vector
+            output = _POOL[self.pooling](output)
+        return _unit(output)
 
-    def _load(self) -> None:
-        # Otherwise the runtime reports its use to Microsoft, from the moment it is imported.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        with needs_extra("local", "LocalEmbedder"):
-            import onnxruntime
-            import tokenizers
-        vocabulary, weights = self._find("tokenizer.json"), self._find(self._file)
-        settings = onnxruntime.SessionOptions()
-        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
-            tokenizer.padding = None
-            tokenizer.truncation = tokenizers.Truncation(self._max_tokens)
-            self._tokenizer = tokenizer.compile()
-            self._session = onnxruntime.InferenceSession(
-                weights, settings, providers=["CPUExecutionProvider"]
-            )
-        except Exception as error:
-            raise ModelError(
-                f"cannot load the model {self._source} ({error}): fetch its files again"
-            ) from error
+    def _tokens(self, text: str) -> list[int]:
+        return self._model.tokens(text.lower() if self._reading.do_lower_case else text)
 
-    def _find(self, name: str) -> str:
-        advice = "give the folder or hub name of an ONNX model, with its weights' path as file="
-        if isinstance(self._source, Path):
-            if not (self._source / name).is_file():
-                raise ModelError(f"there is no file {self._source / name}: {advice}")
-            return str(self._source / name)
-        with needs_extra("local", "LocalEmbedder"):
-            from huggingface_hub import hf_hub_download
-        try:
-            return hf_hub_download(self._source, name)
-        except Exception as error:
-            raise ModelError(
-                f"{self._source} is no folder, and the hub did not give its {name} "
-                f"({type(error).__name__}): check the connection, and {advice}"
-            ) from error
+    def _prefix_length(self, text: str) -> int:
+        found = filter(text.startswith, (self.query_prefix, self.passage_prefix))
+        # Some tokenizers count a prefix's final space to the word after it.
+        return len(self._tokens(max(found, key=len, default="").rstrip()))
+
+
+def _unit(vector: Any) -> Any:
+    return vector / (vector @ vector) ** 0.5

@@ -9,7 +9,7 @@ from ..models.openai_chat import OpenAIServer
 from ..models.wire import present
 from ..rate_limit import turn
 from ..tracing import trace_embedded_tokens
-from .embedders import listed
+from .embedders import check_prefix, listed
 
 # The service takes this many tokens in a request, and no token is shorter than a byte.
 _REQUEST_BYTES = 300_000
@@ -21,7 +21,8 @@ class OpenAIEmbedder(Runnable[Sequence[str], list[list[float]]]):
     """An embedding model at OpenAI, or at a compatible server (extra `openai`).
 
     Texts go in requests within OpenAI's limit of tokens, and of at most `batch_size`: by default
-    2048 at OpenAI and 100 elsewhere. Some models can shorten their vectors to `dimensions`. The
+    2048 at OpenAI and 100 elsewhere. Some models can shorten their vectors to `dimensions`. An
+    index puts `query_prefix` and `passage_prefix` before its texts; `invoke` adds neither. The
     other settings are those of `OpenAIChat`.
     """
 
@@ -37,6 +38,8 @@ class OpenAIEmbedder(Runnable[Sequence[str], list[list[float]]]):
         client: object = None,
         dimensions: int | None = None,
         batch_size: int | None = None,
+        query_prefix: str = "",
+        passage_prefix: str = "",
         timeout: float | None = 600,
         max_retries: int = 2,
     ) -> None:
@@ -64,6 +67,8 @@ class OpenAIEmbedder(Runnable[Sequence[str], list[list[float]]]):
 
         super().__init__(embed)
         self.model, self._shown = model, server.shown
+        self.query_prefix = check_prefix("query_prefix", query_prefix)
+        self.passage_prefix = check_prefix("passage_prefix", passage_prefix)
 
     def __repr__(self) -> str:
         return f"OpenAIEmbedder({self.model!r}, {self._shown})"
