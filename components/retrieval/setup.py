@@ -22,6 +22,7 @@ _EDGE_CHARACTERS = 300
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])(?=.)|\n")
 # A short one among so many passages tells whether an index without a fingerprint has this model.
 _SAMPLED_PASSAGES = 1000
+_OLD_MAX_TOKENS = 256  # The older format's vectors are of texts cut here, by default.
 _SAME_MODEL_COSINE = 0.9  # Quantised weights stay above it.
 
 
@@ -120,7 +121,7 @@ class Setup:
         migrated = self._adopted and self._adopted[1].migrated
         if self._model_is_checked or not migrated or not isinstance(self._embedder, LocalEmbedder):
             return
-        find = partial(_short_passage, store, self._embedder.max_tokens)
+        find = partial(_short_passage, store, self._embedder)
         for text, stored in (await retry(store, find, anyio.to_thread.run_sync)).items():
             [vector] = await self.embed_passages([text])
             from .vectors import cosine
@@ -200,11 +201,12 @@ def _another_model(title: str) -> SearchError:
     )
 
 
-def _short_passage(store: Store, max_tokens: int) -> dict[str, bytes]:
+def _short_passage(store: Store, embedder: LocalEmbedder) -> dict[str, bytes]:
     """One text with its stored vector, if there is one that the older format embedded whole."""
     passages = store.read(None, [], _SAMPLED_PASSAGES)
     # No token is shorter than a byte, and the model adds up to three of its own.
-    whole = [each for each in passages if 0 < len(searched_text(each).encode()) <= max_tokens - 3]
+    most = min(embedder.max_tokens, _OLD_MAX_TOKENS) - 3
+    whole = [each for each in passages if 0 < len(searched_text(each).encode()) <= most]
     return {text: vector for text, vector in store.vectors_for(whole[:1]).items() if vector}
 
 

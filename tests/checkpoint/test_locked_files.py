@@ -225,6 +225,7 @@ async def test_an_index_is_searched_while_its_writers_wait(path, other, lock):
     names = [f"n{number:02}" for number in range(50 if "IMMEDIATE" in lock else 2)]
     with SqliteIndex(path) as index:
         await index.add(note("first"))
+    with SqliteIndex(path) as index:
         other.executescript(lock)
         async with anyio.create_task_group() as tasks:
             for name in names:
@@ -246,8 +247,42 @@ async def test_an_index_is_searched_while_its_writers_wait(path, other, lock):
 async def test_a_search_of_an_index_that_is_locked_against_readers_can_be_cancelled(path, other):
     with SqliteIndex(path) as index:
         await index.add(note("first"))
+    with SqliteIndex(path) as index:
         other.execute("BEGIN EXCLUSIVE")
         with promptly(), anyio.move_on_after(0.1) as scope:
             await found(index)
         other.rollback()
         assert (scope.cancelled_caught, await found(index)) == (True, ["first"])
+
+
+@pytest.mark.parametrize("during", ["INSERT INTO facts", "VACUUM"])
+async def test_an_index_is_read_in_the_middle_of_a_write(path, monkeypatch, during):
+    entered, gate, connect = threading.Event(), threading.Event(), sqlite3.connect
+
+    def traced(*args, **settings):
+        db, statement = connect(*args, **settings), [""]
+
+        def stall():
+            if statement[0].replace("OR IGNORE ", "").startswith(during):
+                entered.set()
+                gate.wait(2 * STALLED)
+
+        db.set_trace_callback(lambda sql: statement.__setitem__(0, sql))
+        db.set_progress_handler(stall, 1)
+        return db
+
+    with SqliteIndex(path) as index:
+        await index.add(note("first") + note("second"))
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    with SqliteIndex(path) as index, SqliteIndex(path) as another:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(index.add, [Document(id="second", text="note", metadata={"k": 1})])
+            assert await anyio.to_thread.run_sync(entered.wait, STALLED)
+            for number in range(50):  # More than there are worker threads.
+                tasks.start_soon(index.delete, str(number))
+            await anyio.sleep(0.1)
+            with promptly():
+                for reader in (index, another):
+                    assert await found(reader) == ["first", "second"]
+                    assert await reader.count({"k": 1}) == (during == "VACUUM")
+            gate.set()

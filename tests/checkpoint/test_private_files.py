@@ -215,3 +215,25 @@ def test_the_next_write_erases_what_a_failed_one_left(monkeypatch):
     with SqliteIndex("index.db") as index:
         assert index.sync.delete("1") == 0
     assert (on_disk(), os.path.getsize("index.db") < size) == ({2}, True)
+
+
+def test_a_removal_says_if_a_reader_keeps_the_text_in_the_index(monkeypatch):
+    monkeypatch.setattr("edgewise.compose.waiting.PATIENCE_SECONDS", 0.1)
+    with SqliteIndex("index.db") as index, closing(sqlite3.connect("index.db")) as reader:
+        index.sync.add([document(1), document(2)])
+        reader.executescript("BEGIN; SELECT * FROM passages")
+        with pytest.raises(SearchError, match=r"the change was made.*still in use"):
+            index.sync.delete("1")
+        reader.rollback()
+        assert (index.sync.delete("1"), on_disk()) == (0, {2})
+
+
+def test_the_last_index_to_close_leaves_one_plain_file():
+    with SqliteIndex("index.db") as reader:
+        with SqliteIndex("index.db") as writer:
+            writer.sync.add([document(1)])
+            assert reader.retriever().sync.invoke(secret(1))
+        assert "index.db-wal" in os.listdir()
+    with closing(sqlite3.connect("index.db")) as db:
+        assert db.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+    assert os.listdir() == ["index.db"]

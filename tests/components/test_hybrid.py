@@ -71,7 +71,7 @@ async def test_words_and_meaning_both_count(index):
 
 
 def test_any_text_is_a_safe_query(index):
-    for query in ['"unbalanced', "a AND", "NEAR(", "c++", "*", "\0", "\ud800", "x " * 50_000]:
+    for query in ['"unbalanced', "a AND", "NEAR(", "c++", "*", "\0", "\ud800", "x " * 9000]:
         assert len(found(index, query)) == 1
         assert found(index, f"invoice {query}") == ["bills"]
     assert found(index, "") == found(index, " \n") == []

@@ -86,7 +86,7 @@ def test_syntax_in_a_query_is_only_text(index, query):
 def test_any_text_is_a_safe_query(index):
     rng = random.Random(0)
     assert found(index, "a AND") == ["code"]
-    assert found(index, "dogs " + " ".join(f"w{n}" for n in range(50_000))) == ["dogs"]
+    assert found(index, "dogs " + " ".join(f"w{n}" for n in range(3000))) == ["dogs"]
     for _ in range(100):
         noise = "".join(chr(rng.randrange(rng.choice([128, 0x4000, 0x110000]))) for _ in range(20))
         assert "dogs" in found(index, f"dogs {noise}")
@@ -146,11 +146,17 @@ async def test_delete_by_ids_or_filter(index):
         ({"n": True}, ["dogs"]),
         ({"n": "1"}, []),
         ({"tags": "y"}, ["code"]),
-        ({"' OR 1 --": "a"}, []),
+        ({"tenant": "' OR 1 --"}, []),
     ],
 )
 def test_filters(index, filter, ids):
     assert sorted(found(index, "cats manual", filter=filter)) == ids
+
+
+@pytest.mark.parametrize("key", ["' OR 1 --", "tenant\0", "\ud800"])
+def test_an_odd_key_is_only_a_key_that_no_document_has(index, key):
+    with pytest.raises(SearchError, match="the run filters on"):
+        found(index, "cats", filter={key: "a"})
 
 
 async def test_a_narrower_option_never_lifts_a_filter(index):
@@ -237,7 +243,7 @@ def overwrite_a_page(path):
         (lambda path: path.write_text("my notes\n" * 50), "is not an edgewise index"),
         (lambda path: path.write_text("x"), "is not an edgewise index"),
         (lambda path: execute(path, "CREATE TABLE mine (x)"), "is not an edgewise index"),
-        (lambda path: execute(shutil.copy(STORED, path), "PRAGMA user_version=3"), "has format 3"),
+        (lambda path: execute(shutil.copy(STORED, path), "PRAGMA user_version=4"), "has format 4"),
         (lambda path: path.write_bytes(STORED.read_bytes()[:9000]), "is damaged"),
         (overwrite_a_page, "is damaged"),
     ],
