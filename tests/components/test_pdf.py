@@ -80,9 +80,9 @@ def test_a_word_broken_at_a_line_end_is_whole_again(lines, text):
     assert read() == (text, "")
 
 
-@pytest.mark.parametrize("query", ["hyphenated", "ERR-4012", "well-known"])
+@pytest.mark.parametrize("query", ["hyphenated", "ERR-4012", "well-known", "long-term"])
 async def test_search_finds_a_broken_word(query):
-    write("A hyphen-\nated line names ERR-\n4012, a well-\nknown fault.")
+    write("A hyphen-\nated line names ERR-\n4012, a well-\nknown long-\nterm fault.")
     with SqliteIndex() as index:
         await index.add([*load_documents("a.pdf"), Document(id="b", text="ERR-17 is another.")])
         found = await index.retriever().invoke(query)
