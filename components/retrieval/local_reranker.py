@@ -16,7 +16,7 @@ from .local_model import LocalModel
 from .stores import searched_text
 
 # Each window of the query meets each window of each document, so the query's size is bounded.
-_QUERY_CHARACTERS = 32_000
+_QUERY_CHARACTERS = 20_000
 
 
 class LocalReranker(Runnable[Mapping[str, Any], list[Document]]):

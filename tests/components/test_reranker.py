@@ -66,8 +66,8 @@ def test_the_ends_of_a_long_passage_and_of_a_long_query_are_read(reranker):
     [asked] = rank(narrow, PEOPLE, query=FILLER * 12 + f"{QUERY} " * 5)
     [not_asked] = rank(narrow, PEOPLE, query=FILLER * 12)
     assert asked.score > not_asked.score + 5
-    with pytest.raises(SearchError, match=r"32,001 characters.*32,000"):
-        rank(narrow, PEOPLE, query="x" * 32_001)
+    with pytest.raises(SearchError, match=r"20,001 characters.*20,000"):
+        rank(narrow, PEOPLE, query="x" * 20_001)
 
 
 async def test_a_long_passage_can_be_cancelled_between_windows(reranker):
