@@ -15,6 +15,8 @@ from .terms import UNSPACED, Language, bare_spelling, index_terms, query_terms
 
 # In a query of more words than this, `well-known`, `IL-6` and `p53` are prose.
 _SHORT_QUERY = 6
+# So many terms of a long phrase narrow its suspects down enough.
+_GROUP_TERMS = 16
 _BATCH = 200
 
 _QUOTES = "\u201c\u201d\u201e\u201f\u00ab\u00bb\u300c\u300d"
@@ -92,7 +94,7 @@ class Literals:
         for literal in dict.fromkeys(_literals(query)):
             if words := _WORD.findall(literal):
                 group = tuple(dict.fromkeys(index_terms(language, literal)))
-                groups[group] = None
+                groups[group[:_GROUP_TERMS]] = None
                 self._by_word[max(words, key=len)].append(literal)
                 self._patterns[literal] = _pattern(literal)
                 if terms.keys().isdisjoint(group):  # it is all filler, as "to be" is
@@ -123,14 +125,6 @@ class Literals:
         top = max((score for _, score in ranking), default=0.0)
         lifted = [(number, score + top * held.get(number, 0)) for number, score in ranking]
         return sorted(lifted, key=lambda hit: -hit[1])[:count]
-
-
-def joined(operator: str, operands: Sequence[str]) -> str:
-    """Joins in halves: a long flat list is slow in FTS5, and deep for PostgreSQL's stack."""
-    if len(operands) == 1:
-        return operands[0]
-    half = len(operands) // 2
-    return f"({joined(operator, operands[:half])} {operator} {joined(operator, operands[half:])})"
 
 
 def read_suspects(

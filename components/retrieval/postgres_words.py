@@ -10,14 +10,17 @@ from typing import Any
 
 from ..documents import Document
 from ..errors import SearchError
-from .literals import Literals, joined, read_suspects
+from .literals import Literals, read_suspects
 from .stores import Ranking, searched_text
 from .terms import Language, index_terms
 
 # A tsvector's limits are 1 MiB in all, and 256 positions for a word.
 _MAX_BYTES, _MAX_COUNT = 2**20 - 1, 255
+# GIN takes time by the square of a tsquery's length, so a long one is sent in parts.
+_MAX_GROUPS = 64
 
-_SUSPECTS = "SELECT number FROM {passages} WHERE words @@ %(any_group)s::tsquery AND {passes}"
+_SUSPECTS = """
+    SELECT number FROM {passages} WHERE words @@ ANY(%(any_group)s::tsquery[]) AND {passes}"""
 # Lucene's BM25, with k1 = 1.2 and b = 0.75. Marking the query's words and keeping the marked
 # spares unpacking all others. A word's rarity is counted before the filter, as SQLite does.
 _BM25 = """
@@ -28,7 +31,7 @@ _BM25 = """
         SELECT number, length, cardinality(positions)::float8 AS uses,
             count(*) OVER (PARTITION BY lexeme COLLATE "C") AS holders
         FROM {passages}, unnest(ts_filter(setweight(words, 'A', %(terms)s::text[]), '{{a}}'))
-        WHERE words @@ %(any_term)s::tsquery) AS hits
+        WHERE words @@ ANY(%(any_term)s::tsquery[])) AS hits
     WHERE {passes} GROUP BY number
     ORDER BY number IN (SELECT unnest(%(suspects)s::bigint[])) DESC, score DESC, number
     LIMIT %(count)s"""
@@ -80,6 +83,7 @@ def ranked(
     return literals.lift(ranking, texts, count)
 
 
-def _any_of(groups: Sequence[Sequence[str]]) -> str:
-    """A tsquery for all the terms of any group."""
-    return joined("|", [joined("&", [f"'{term}'" for term in group]) for group in groups])
+def _any_of(groups: Sequence[Sequence[str]]) -> list[str]:
+    """Tsqueries, of which one matches a passage that has all the terms of any group."""
+    each = [" & ".join(f"'{term}'" for term in group) for group in groups]
+    return [" | ".join(each[at : at + _MAX_GROUPS]) for at in range(0, len(each), _MAX_GROUPS)]

@@ -4,13 +4,17 @@ import json
 import sqlite3
 from collections.abc import Iterable, Sequence
 
-from .literals import Literals, joined, read_suspects
+from .literals import Literals, read_suspects
 from .stores import Ranking
 from .terms import Language, index_terms
 
 # This tokenizer cuts our terms at the spaces between them, and changes nothing in them.
 SCHEMA: tuple[str, ...] = ("CREATE VIRTUAL TABLE words USING fts5(terms, tokenize = ascii)",)
 
+# FTS5 spends time on every term for every hit, so terms that no passage has are dropped first.
+_KNOWN = """
+    SELECT value FROM json_each(?)
+    WHERE EXISTS (SELECT 1 FROM words WHERE words MATCH '"' || value || '"')"""
 _SUSPECTS = "SELECT rowid FROM words WHERE words MATCH ? AND {passes}"
 _BM25 = """
     SELECT rowid, -bm25(words) AS score FROM words WHERE words MATCH ? AND {passes}
@@ -35,16 +39,16 @@ def ranked(
 ) -> Ranking:
     """The best `count` passages among those that meet `passes`, which is SQL with `values`."""
     literals = Literals(language, query)
-    if not literals.terms:
+    known = db.execute(_KNOWN, [json.dumps(literals.terms, ensure_ascii=False)]).fetchall()
+    if not known:
         return []
     suspects = []
     if literals.groups:
         rows = db.execute(_SUSPECTS.format(passes=passes), [_any_of(literals.groups), *values])
         suspects = [number for (number,) in rows]
-    any_term = _any_of([term] for term in literals.terms)
     ranking = db.execute(
         _BM25.format(passes=passes),
-        [any_term, *values, json.dumps(suspects), count + len(suspects)],
+        [_any_of(known), *values, json.dumps(suspects), count + len(suspects)],
     ).fetchall()
     texts = read_suspects(
         ranking, suspects, lambda numbers: db.execute(_TEXTS, [json.dumps(numbers)]).fetchall()
@@ -54,4 +58,4 @@ def ranked(
 
 def _any_of(groups: Iterable[Sequence[str]]) -> str:
     """An FTS5 query for all the terms of any group. In quotes, no term is an operator."""
-    return joined("OR", [joined("AND", [f'"{term}"' for term in group]) for group in groups])
+    return " OR ".join(" AND ".join(f'"{term}"' for term in group) for group in groups)
