@@ -5,7 +5,14 @@ from importlib import metadata
 
 _EXTRAS = {
     "anthropic": ["anthropic"],
-    "documents": ["chardet", "html-to-markdown", "pypdf", "semantic-text-splitter"],
+    "documents": [
+        "chardet",
+        "firecrawl-anydoc",
+        "html-to-markdown",
+        "markdown-it-py",
+        "pypdfium2",
+        "semantic-text-splitter",
+    ],
     "draw": ["mermaidx", "termaid"],
     "local": ["huggingface-hub", "numpy", "onnxruntime", "tokenizers"],
     "mcp": ["mcp"],

@@ -68,6 +68,12 @@ def _unread(document: Document) -> frozenset[str] | None:
     return getattr(document, "_unread", None)
 
 
+def headings_of(document: Document) -> list[str]:
+    """The headings above a passage, outermost first."""
+    headings = document.metadata.get("headings")
+    return [h for h in headings if isinstance(h, str)] if isinstance(headings, list) else []
+
+
 def set_aside(metadata: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
     """A copy of `metadata` in which `keys` are free: their values move to `record_<key>`."""
     moved = dict(metadata)

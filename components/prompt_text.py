@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from .cutoffs import check_complete, early_end
-from .documents import Document
+from .documents import Document, headings_of
 from .messages import FilePart, ImagePart, Message, Part, TextPart
 from .replies import Reply
 
@@ -30,7 +30,7 @@ def written(value: Any) -> Iterator[Piece]:
             yield from written(part)
     elif _is_list_of(value, Document):
         yield "\n\n".join(
-            f"[{number}] {document.metadata.get('source', document.id)}\n{document.text}"
+            f"[{number}] {_place(document)}\n{document.text}"
             for number, document in enumerate(value, 1)
         )
     elif isinstance(value, Document):
@@ -66,6 +66,10 @@ def holds_messages(value: object, outer: tuple[int, ...] = ()) -> bool:
     if id(value) in outer:  # it contains itself
         return False
     return any(holds_messages(member, (*outer, id(value))) for _, member in _members(value))
+
+
+def _place(document: Document) -> str:
+    return " > ".join([str(document.metadata.get("source", document.id)), *headings_of(document)])
 
 
 def _is_list_of(value: object, kind: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
-from ..documents import Document
+from ..documents import Document, headings_of
 from ..errors import SearchError
 from .filters import Condition
 
@@ -103,10 +103,8 @@ def digest(text: str) -> bytes:
 
 def searched_text(document: Document) -> str:
     """What is indexed and embedded: the title, the headings and the text."""
-    title, headings = document.metadata.get("title"), document.metadata.get("headings")
-    lines = [str(title)] if title else []
-    if isinstance(headings, list):
-        lines += [heading for heading in headings if isinstance(heading, str)]
+    title = document.metadata.get("title")
+    lines = ([str(title)] if title else []) + headings_of(document)
     return "\n".join([*dict.fromkeys(lines), document.text]).encode(errors="replace").decode()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from edgewise.components import Document, Splitter, SqliteIndex
+from edgewise.components import ChatTemplate, Document, Splitter, SqliteIndex
 
 HEADER = "| Part | Price |\n|---|---|\n"
 ROWS = [f"| bolt{number} | {number} |" for number in range(10)]
@@ -288,3 +288,9 @@ def test_no_passage_of_the_manual_is_bare(size, overlap):
 def test_impossible_sizes_are_refused(size, overlap):
     with pytest.raises(ValueError, match="must be"):
         Splitter(size, overlap)
+
+
+async def test_a_model_reads_the_headings():
+    passages = split("# Pumps\n## Care\nOil it.\n\nThen wipe all of it dry.", 30)
+    [message] = await ChatTemplate(("user", "{docs}")).invoke({"docs": passages[-1:]})
+    assert message.text == "[1] d#1 > Pumps > Care\nThen wipe all of it dry."
