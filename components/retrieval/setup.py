@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import anyio.to_thread
 
@@ -13,6 +13,7 @@ from ...compose.internal import retry
 from ..errors import SearchError
 from .embedders import Embedder
 from .local_embedder import LocalEmbedder
+from .model_settings import Pooling
 from .stores import Store, check_model, searched_text
 from .terms import Language
 
@@ -31,7 +32,7 @@ class _Method(NamedTuple):
 
     query_prefix: str = ""
     passage_prefix: str = ""
-    pooling: Literal["mean", "cls"] | None = None
+    pooling: Pooling | None = None
     fingerprint: str | None = None
 
 

@@ -65,6 +65,9 @@ class IndexFile:
             if not error.sqlite_errorname.startswith("SQLITE_READONLY"):
                 raise
             self._needs_overlay = True
+            # A query is embedded before the overlay is made, so the setup must follow already.
+            for model in sqlite_format.old_models(db):
+                self._setup.adopt(self._name, self._setup.migrated(model))
 
     def _check(self, db: sqlite3.Connection, vectors: Iterable[bytes] = ()) -> None:
         """The first passage binds the file to a setup. Another process may have added it."""
