@@ -3,12 +3,14 @@
 import io
 import re
 import zipfile
+import zlib
 from typing import Literal
 
 from ...compose.errors import needs_extra
 from ..documents import Document
 from ..errors import LoadError
 from .plain import Report, whole_file
+from .raised import mark_archive, mark_rtf, show_marks
 from .tables import markdown_table
 
 Kind = Literal["docx", "pptx", "xlsx", "odt", "epub", "rtf"]
@@ -17,6 +19,7 @@ _MAX_UNPACKED = 500_000_000
 # anydoc takes about 40 bytes of memory for each byte of a sheet's XML.
 _MAX_MARKUP = 20_000_000
 _MARKUP = (".xml", ".rels", ".html", ".htm", ".xhtml")
+_DAMAGED_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 # Each pattern first matches code, which is left as it is.
 _CODE = r"^[ >]*(?P<fence>```+)[^`\n]*\n(?s:.*?)(?P=fence)$|(?P<ticks>`++).+?(?P=ticks)|\\."
@@ -34,26 +37,32 @@ def read_office(
     with needs_extra("documents", "load_documents"):
         import anydoc
     try:
-        _check_unpacked_size(data)
-        text = anydoc.to_markdown_bytes(data, kind)
+        text = show_marks(anydoc.to_markdown_bytes(_prepared(kind, data), kind))
     except anydoc.EncryptedError:
         raise LoadError("it needs a password; save a copy without one") from None
     except anydoc.ResourceLimitError as error:
         raise LoadError(f"it is too large ({error}); divide it") from None
-    except (anydoc.ConvertError, zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+    except (anydoc.ConvertError, *_DAMAGED_ARCHIVE) as error:
         raise LoadError(f"it cannot be read as {kind.upper()} ({error})") from None
     return whole_file(_HEADLESS_TABLE.sub(_with_header, _LINK.sub(_label, text)), source)
 
 
-def _check_unpacked_size(data: bytes) -> None:
-    """Refuse by the sizes that an archive declares. If they are false, anydoc's own limits hold."""
-    if not data.startswith(b"PK"):
-        return
+def _prepared(kind: Kind, data: bytes) -> bytes:
+    if kind == "rtf":
+        return mark_rtf(data)
+    if not data.startswith(b"PK"):  # anydoc names the cause, such as a password
+        return data
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        parts = archive.infolist()
+        markup = [part for part in archive.infolist() if part.filename.lower().endswith(_MARKUP)]
+        _check_unpacked_size(archive.infolist(), markup)
+        return mark_archive(kind, archive, [part.filename for part in markup]) or data
+
+
+def _check_unpacked_size(parts: list[zipfile.ZipInfo], markup: list[zipfile.ZipInfo]) -> None:
+    """Refuse by the sizes that an archive declares. A part that is larger fails its checksum."""
     if sum(part.file_size for part in parts) > _MAX_UNPACKED:
         raise LoadError(f"it unpacks to more than {_MAX_UNPACKED:,} bytes; divide it")
-    if sum(p.file_size for p in parts if p.filename.lower().endswith(_MARKUP)) > _MAX_MARKUP:
+    if sum(part.file_size for part in markup) > _MAX_MARKUP:
         raise LoadError(
             f"it unpacks to more than {_MAX_MARKUP:,} bytes of XML; "
             "divide it, or save a sheet as CSV"

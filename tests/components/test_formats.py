@@ -12,6 +12,8 @@ from pathlib import Path
 
 import openpyxl
 import pytest
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
 
 from edgewise.components import LoadError, load_documents
 from servers import INSTALLED, require
@@ -51,9 +53,9 @@ def read(name, content=None, **settings):
     return document, "".join(reasons)
 
 
-def pandoc(text, name):
+def pandoc(text, name, syntax="gfm"):
     require("pandoc", PANDOC.exists())
-    subprocess.run([PANDOC, "-s", "-f", "gfm", "-o", name], input=text.encode(), check=True)
+    subprocess.run([PANDOC, "-s", "-f", syntax, "-o", name], input=text.encode(), check=True)
     return name
 
 
@@ -71,6 +73,22 @@ def test_an_office_file_keeps_order_headings_and_tables(ending):
     assert places == sorted(places)
     for noise in ["<", "example.com", "base64", PICTURE[:8], "\\par"]:
         assert noise not in text
+
+
+@pytest.mark.parametrize("ending", ["docx", "pptx", "odt", "epub", "rtf"])
+def test_raised_and_lowered_text_stays_apart(ending):
+    text = "Give 10^3^ of H~2~O, or 10^−12^ of it, at most 103."
+    assert text in read(pandoc(text, f"a.{ending}", "markdown"))[0].text
+
+
+def test_raised_text_in_a_sheet_and_in_rtf_as_word_writes_it():
+    book = openpyxl.Workbook()
+    book.active.append(["Dose"])
+    book.active.append([CellRichText("10", TextBlock(InlineFont(vertAlign="superscript"), "3"))])
+    book.save("a.xlsx")
+    assert "| 10^3^ |" in read("a.xlsx")[0].text
+    rtf = r"{\rtf1 10{\ltrch\super\insrsid7 1}{\super 2} H\sub 2\nosupersub O C:\\super x\par}"
+    assert read("a.rtf", rtf)[0].text.replace("\\", "").strip() == "10^12^ H~2~O C:super x"
 
 
 def test_code_in_an_office_file_is_left_as_it_is():
