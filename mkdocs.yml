@@ -60,6 +60,7 @@ nav:
       - components.md
       - agents.md
       - budgets.md
+      - documents.md
       - retrieval.md
       - tracing.md
   - Tools:
