@@ -94,7 +94,7 @@ PLAIN = {
     **keyword(parts.LocalEmbedder, "max_tokens", [*NATIVE, 2], [None], "m"),
     **keyword(parts.LocalReranker, "top_k", [*NATIVE, None], [1], "m"),
     **keyword(parts.LocalReranker, "max_tokens", [*NATIVE, 4, None], [5], "m"),
-    **keyword(parts.LocalReranker, "min_score", FINITE, [-2.5, None], "m"),
+    **keyword(parts.LocalReranker, "min_score", [*NO_NUMBER, inf], [-2.5, None], "m"),
     **keyword(parts.RetrieverOptions, "top_k", NATIVE, [1, None]),
     **keyword(parts.Splitter, "size", [*NATIVE, None], [1]),
     **keyword(parts.Splitter, "overlap", [*FROM_ZERO, 1000, None], [0, 999]),
@@ -142,7 +142,7 @@ def test_the_table_has_every_parameter_whose_default_is_a_number():
         f"{line.partition('(')[0].rpartition('.')[2]}.{name}"
         for line in surface
         # Events, descriptions and `Usage` hold data. Stores and indexes have tables of their own.
-        if not re.search(r"Event|Usage|Description|Checkpointer|ThreadQuery|Index", line)
+        if not re.search(r"Event|Usage|Description|Checkpointer|ThreadQuery|[Ii]ndex", line)
         for name in re.findall(r"(\w+)=\d", line)
     }
     assert len(found) > 15

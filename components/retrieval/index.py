@@ -22,14 +22,13 @@ from .fusion import best
 from .scopes import Scope
 from .setup import Setup
 from .sqlite_store import SqliteStore
-from .stores import Store
+from .stores import Store, check_query
 from .views import View
 
 T = TypeVar("T")
 
 # How many passages each ranking brings to the fusion, at least.
 _CANDIDATES = 100
-_MAX_QUERY_CHARACTERS = 20_000
 
 
 class Added(int):
@@ -159,11 +158,7 @@ class Index:
     async def _search(
         self, query: str, count: int, wanted: builtins.list[Condition]
     ) -> builtins.list[Document]:
-        if len(query) > _MAX_QUERY_CHARACTERS:
-            raise SearchError(
-                f"the query has {len(query):,} characters, and a search takes at most "
-                f"{_MAX_QUERY_CHARACTERS:,}: search for the question alone, or for parts in turn"
-            )
+        check_query(query)
         vector, depth = None, count
         if self._setup.model is not None and query.strip():
             await self._setup.check_vectors(self._store)

@@ -11,12 +11,9 @@ import anyio.to_thread
 from ...compose import Runnable
 from ...compose.internal import MAX_NATIVE, check_count, check_number, copy_data
 from ..documents import Document
-from ..errors import ModelError, SearchError
+from ..errors import ModelError
 from .local_model import LocalModel
-from .stores import searched_text
-
-# Each window of the query meets each window of each document, so the query's size is bounded.
-_QUERY_CHARACTERS = 20_000
+from .stores import check_query, searched_text
 
 
 class LocalReranker(Runnable[Mapping[str, Any], list[Document]]):
@@ -43,11 +40,7 @@ class LocalReranker(Runnable[Mapping[str, Any], list[Document]]):
         self._model = LocalModel("LocalReranker", model, file)
 
         async def rerank(query: str, documents: Sequence[Document]) -> list[Document]:
-            if len(query) > _QUERY_CHARACTERS:
-                raise SearchError(
-                    f"the query has {len(query):,} characters, and LocalReranker takes "
-                    f"{_QUERY_CHARACTERS:,}: shorten it"
-                )
+            check_query(query)
             scored = [(await self._score(query, document), document) for document in documents]
             scored.sort(key=lambda pair: -pair[0])
             return [

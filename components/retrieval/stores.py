@@ -11,6 +11,7 @@ from ..documents import Document, headings_of
 from ..errors import SearchError
 from .filters import Condition
 
+_MAX_QUERY_CHARACTERS = 20_000
 _METADATA = TypeAdapter(dict[str, JsonValue])
 # The numbers of passages, and their scores.
 Ranking = list[tuple[int, float]]
@@ -95,6 +96,14 @@ def check_width(index: str, model: str | None, stored: int, vectors: Iterable[by
             f"{others[0]}: use the model and settings that it was made with, or make another index"
         )
     return usual
+
+
+def check_query(query: str) -> None:
+    if len(query) > _MAX_QUERY_CHARACTERS:
+        raise SearchError(
+            f"the query has {len(query):,} characters, and a search takes at most "
+            f"{_MAX_QUERY_CHARACTERS:,}: search for the question alone, or for parts in turn"
+        )
 
 
 def digest(text: str) -> bytes:
