@@ -46,8 +46,10 @@ def texts(count: int, words: int) -> list[str]:
 
 
 def open_index(place: Path | str) -> SqliteIndex | PostgresIndex:
-    """In the file at a `Path`, or the database at a DSN."""
-    return (SqliteIndex if isinstance(place, Path) else PostgresIndex)(place, RandomEmbedder())
+    """In the file at a `Path`, or the database at a DSN. Either compares every vector."""
+    if isinstance(place, Path):
+        return SqliteIndex(place, RandomEmbedder())
+    return PostgresIndex(place, RandomEmbedder(), exact=True)
 
 
 def stored_mb(place: Path | str) -> float:

@@ -1,6 +1,10 @@
 """What is particular to `PostgresIndex`. The tests of the index and of hybrid search run it too."""
 
+import itertools
 import math
+import operator
+import random
+import string
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -120,11 +124,11 @@ def test_only_an_embedder_needs_pgvector(dsn):
 def test_a_newer_format_is_refused_and_left_alone(dsn):
     with PostgresIndex(dsn) as index:
         index.sync.add(notes("fox"))
-    execute(dsn, "UPDATE edgewise_search SET version = 2")
+    execute(dsn, "UPDATE edgewise_search SET version = 3")
     dump = "SELECT schema_to_xml('public', true, false, '')"
     before = execute(dsn, dump)
     for name in ["default", "other"]:
-        with pytest.raises(SearchError, match=r"has format 2.*upgrade edgewise"):
+        with pytest.raises(SearchError, match=r"has format 3.*upgrade edgewise"):
             PostgresIndex(dsn, name=name)
     assert execute(dsn, dump) == before
 
@@ -205,3 +209,20 @@ PostgresIndex("")"""
     assert (
         "PostgresIndex needs the module 'psycopg': run pip install \".[postgres]\"" in done.stderr
     )
+
+
+def test_ranges_are_exact_for_any_number_and_text(dsn):
+    numbers = [-math.inf, -(10**400), -0.1, 0, 5e-324, 0.1, 2.0**53, 2**53 + 1, 7**4700, math.inf]
+    long = "".join(random.Random(0).choices(string.ascii_letters, k=9000))  # it does not compress
+    cut = [long[:255], long[:256], long[:257], long, f"{long}\0", f"{long}a"]
+    texts = ["", "\0", "1", "B", "a", "a\0", "é", "\ud800", "\uffff", "😀", *cut]
+    tests = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+    with PostgresIndex(dsn) as index:
+        values = [*numbers, *texts, True, None, math.nan]
+        index.sync.add(
+            Document(id=str(n), text="x", metadata={"k": v}) for n, v in enumerate(values)
+        )
+        for kind in (numbers, texts):
+            for bound, (name, test) in itertools.product(kind, tests.items()):
+                listed = index.sync.list({"k": {name: bound}})
+                assert [d.metadata["k"] for d in listed] == [v for v in kind if test(v, bound)]
