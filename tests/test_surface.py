@@ -21,7 +21,16 @@ from edgewise.cli.commands import cli
 from edgewise.components import SqliteIndex
 from edgewise.compose.checkpoint import MemoryCheckpointer
 
-PACKAGES = "compose", "compose.checkpoint", "components", "visualize", "spec", "cli", "fleet"
+PACKAGES = (
+    "compose",
+    "compose.checkpoint",
+    "components",
+    "visualize",
+    "spec",
+    "cli",
+    "fleet",
+    "serve",
+)
 RECORD = Path(__file__).with_name("surface.txt")
 MADE_BY_US = {"Context", "Node", "Snapshot", "Tool"}  # so their constructors are not public
 

@@ -1,0 +1,1 @@
+"""Serve graphs over HTTP."""
