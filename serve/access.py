@@ -5,7 +5,6 @@ OpenAPI document nor a route of another library.
 """
 
 import inspect
-import logging
 from collections.abc import Awaitable, Callable, Iterable
 from typing import cast
 
@@ -15,15 +14,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..compose import RunError
 from ..compose.internal import check_limit
-from .errors import Refusal
+from .errors import Refusal, log
 from .hosts import Hosts
 
 Auth = Callable[[Request], str | Awaitable[str | None] | None]
 
 _USER = "edgewise.user"  # a key of the ASGI scope
 _AUTH_THREADS = 40
-
-logger = logging.getLogger("edgewise")
 
 
 def user_of(request: HTTPConnection) -> str | None:
@@ -90,7 +87,7 @@ class Access:
                 problem = f"auth returned a value of type {type(user).__name__}"
                 raise TypeError(f"{problem}; return the user's id as a str, or None to refuse")
         except Exception:
-            logger.exception("auth failed, so the request was refused")
+            log.exception("auth failed, so the request was refused")
             message = "the server could not check who is calling; its log has the cause"
             raise Refusal(500, "AUTH_FAILED", message) from None
         if not user:
