@@ -8,7 +8,9 @@ values     its input and answers, from text
 questions  its pauses, on a terminal
 progress   its progress, on a terminal
 doctor     what is installed
-serving    a worker of the fleet
+serving    graphs over HTTP
+listening  the address and the token of that server
+working    a worker of the fleet
 messages   what goes to standard error
 """
 

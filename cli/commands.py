@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import sys
 import warnings
@@ -23,6 +24,7 @@ from .targets import Target
 _TARGET = "A YAML or compiled JSON file, or a Python graph as file.py:name or module:name."
 
 Name = Annotated[str, Argument(metavar="TARGET", help=_TARGET)]
+Names = Annotated[list[str], Argument(metavar="TARGET...", help=_TARGET)]
 With = Annotated[
     Path | None, Option("--with", help="A Python file that defines model, tools or nodes.")
 ]
@@ -63,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 @cli.command()
 def validate(
-    names: Annotated[list[str], Argument(metavar="TARGET...", help=_TARGET)],
+    names: Names,
     format: Annotated[Literal["text", "json"], Option(help="json: one object a line.")] = "text",
     parts: With = None,
 ) -> None:
@@ -252,7 +254,7 @@ def draw(
 
 @cli.command()
 def worker(
-    names: Annotated[list[str], Argument(metavar="TARGET...", help=_TARGET)],
+    names: Names,
     queue: Annotated[str, Option(help="The Temporal task queue to serve.")] = "edgewise",
     address: Annotated[
         str | None, Option(help="Temporal's; by default $TEMPORAL_ADDRESS, or localhost:7233.")
@@ -267,12 +269,72 @@ def worker(
 
     A graph without a checkpointer of its own uses the database at $EDGEWISE_POSTGRES.
     """
-    from .serving import serve
+    from .working import work
 
-    targets = [Target(name, parts, model, base_url, max_tokens) for name in names]
+    work(_checked_targets(names, parts, model, base_url, max_tokens), address, queue, limit)
+
+
+def _checked_targets(
+    names: list[str],
+    parts: Path | None,
+    model: str | None,
+    base_url: str | None,
+    max_tokens: int | None,
+    out_dir: Path | None = None,
+) -> list[Target]:
+    """Several sound targets. If some are graph files, the options are for those alone."""
+    has_files = any(Target(name).is_file for name in names)
+    targets = [
+        Target(name, parts, model, base_url, max_tokens, out_dir)
+        if Target(name).is_file or not has_files
+        else Target(name)
+        for name in names
+    ]
     for target in targets:
         _check(target)
-    serve(targets, address, queue, limit)
+    return targets
+
+
+@cli.command()
+def serve(
+    names: Names,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    token: Annotated[
+        str | None, Option(help="What clients must send; by default $EDGEWISE_TOKEN.")
+    ] = None,
+    no_auth: Annotated[
+        bool, Option("--no-auth", help="Listen beyond loopback without a token.")
+    ] = False,
+    allowed_hosts: Annotated[
+        list[str] | None,
+        Option("--allowed-host", help="A name by which clients reach the server; repeatable."),
+    ] = None,
+    grace: Annotated[float, Option(min=0, help="Seconds that runs get to stop.")] = 25,
+    store: Annotated[bool, Option(help="Store runs, so that they can pause.")] = True,
+    out_dir: OutDir = None,
+    parts: With = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    max_tokens: MaxTokens = None,
+) -> None:
+    """Serve graphs over HTTP, each under its name, until SIGTERM or Ctrl-C."""
+    from . import serving
+    from .listening import Address, choose_token
+
+    if not math.isfinite(grace):
+        raise UsageError(f"--grace takes a number of seconds, not {grace}")
+    address, secret = Address.look_up(host, port), choose_token(token, no_auth)
+    if not (address.is_loopback or secret or no_auth):
+        problem = f"anyone who reaches {host} could run these graphs and read their threads"
+        hint = "set EDGEWISE_TOKEN or --token, or give --no-auth if something else checks callers"
+        raise UsageError(f"{problem}; {hint}")
+    targets = _checked_targets(names, parts, model, base_url, max_tokens, out_dir)
+    if not store and any(target.has_own_store for target in targets):
+        raise UsageError("--no-store is for graphs without a checkpointer")
+    serving.serve(
+        targets, address, token=secret, allowed_hosts=allowed_hosts, grace=grace, store=store
+    )
 
 
 @cli.command()

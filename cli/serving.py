@@ -1,47 +1,59 @@
-"""`edgewise worker`: serve graphs until told to stop."""
+"""`edgewise serve`: serve graphs over HTTP until told to stop."""
 
-import asyncio
-import os
-import signal
-from collections.abc import Mapping
-from contextlib import ExitStack
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from typing import Any
 
-from ..compose import Runnable
-from ..fleet import worker
-from ..fleet.calling import unavailable
-from .messages import UsageError, say
-from .targets import Target
+from ..compose import CompileError, Runnable, runnable
+from ..compose.errors import needs_extra
+from .listening import Address, Token, url_of
+from .messages import say
+from .targets import Target, opened_by_name
+
+with needs_extra("serve", "edgewise serve"):
+    from fastapi import Request
+
+    from ..serve import create_app
+    from ..serve.server import serve_until_stopped
 
 
-def serve(targets: list[Target], address: str | None, queue: str, limit: int) -> None:
-    dsn, graphs = os.environ.get("EDGEWISE_POSTGRES"), dict[str, Runnable[Any, Any]]()
-    with ExitStack() as stack:
-        for target in targets:
-            if not (dsn or target.has_own_store):
-                problem = f"{target.text} has no checkpointer that its callers can share"
-                raise UsageError(f"{problem}; set EDGEWISE_POSTGRES to a PostgreSQL DSN")
-            app = stack.enter_context(target.stored(dsn))
-            if graphs.setdefault(app.name, app) is not app:
-                raise UsageError(f"two graphs are named {app.name!r}; give each its own name=")
-        asyncio.run(_serve(graphs, address, queue, limit))
-
-
-async def _serve(
-    graphs: Mapping[str, Runnable[Any, Any]], address: str | None, queue: str, limit: int
+def serve(
+    targets: list[Target],
+    address: Address,
+    *,
+    token: Token | None,
+    allowed_hosts: list[str] | None,
+    grace: float,
+    store: bool,
 ) -> None:
-    from temporalio.client import Client
-    from temporalio.envconfig import ClientConfig
+    async def auth(request: Request) -> str | None:
+        assert token
+        return token.user_for(request.headers.get("authorization", ""))
 
-    settings = ClientConfig.load_client_connect_config()
-    settings["target_host"] = address = address or settings.get("target_host", "localhost:7233")
-    try:
-        client = await Client.connect(**settings)
-    except (RuntimeError, ValueError) as error:
-        raise unavailable(address, error) from None
-    stop = asyncio.Event()
-    for number in signal.SIGTERM, signal.SIGINT:
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with worker(client, graphs, queue=queue, limit=limit):
-        say(f"serving {', '.join(graphs)} on queue {queue} at {address.rpartition('@')[2]}")
-        await stop.wait()
+    with opened_by_name(targets, partial(_opened, store=store)) as graphs:
+        api = create_app(graphs, auth=auth if token else None, allowed_hosts=allowed_hosts)
+        with address.listen() as listener, redirect_stdout(sys.stderr):  # what nodes print
+            say(f"serving {', '.join(graphs)} at {url_of(listener)}")
+            if not (token or allowed_hosts or address.is_loopback):
+                say("only requests for localhost are answered; name others with --allowed-host")
+            serve_until_stopped(api, listener, grace)
+
+
+@contextmanager
+def _opened(target: Target, store: bool) -> Iterator[Runnable[Any, Any]]:
+    """The graph with its store. As for `run`, one that cannot be stored goes without."""
+    if not store:
+        yield runnable(target.graph)
+        return
+    with ExitStack() as stack:
+        try:
+            app = stack.enter_context(target.stored())
+        except CompileError as unstorable:
+            try:
+                app = runnable(target.graph)
+            except CompileError:  # it always pauses, so the first error is the one to mend
+                raise unstorable from None
+            say(f"{target.text} is served without threads: {unstorable}")
+        yield app

@@ -5,8 +5,8 @@ import importlib.util
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -143,6 +143,25 @@ class Target:
             options = ChatOptions(max_tokens=self.max_tokens)
             parts["model"] = OpenAIChat(self.model, base_url=self.base_url, options=options)
         return parts
+
+
+@contextmanager
+def opened_by_name(
+    targets: Iterable[Target],
+    open_graph: Callable[[Target], AbstractContextManager[Runnable[Any, Any]]],
+) -> Iterator[dict[str, Runnable[Any, Any]]]:
+    """The graphs of several targets, each under its name, with their stores open in the block."""
+    graphs: dict[str, Runnable[Any, Any]] = {}
+    sources: dict[str, str] = {}
+    with ExitStack() as stack:
+        for target in targets:
+            app = stack.enter_context(open_graph(target))
+            if graphs.setdefault(app.name, app) is not app:
+                problem = f"two graphs are named {app.name!r}"
+                hint = f"give each its own {'id' if target.is_file else 'name='}"
+                raise UsageError(f"{problem}; {hint} ({sources[app.name]} and {target.text})")
+            sources[app.name] = target.text
+        yield graphs
 
 
 def _python_graph(where: str, name: str) -> Compilable[Any, Any] | Runnable[Any, Any]:

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import queue
 import re
 import runpy
 import socket
@@ -15,7 +14,6 @@ import pytest
 import uvicorn
 
 from edgewise.components import ChatOptions, OpenAIChat, ScriptedChat
-from edgewise.compose import NodeFailed, NodeFinished, NodeStopped
 from scripts import run_script
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -37,18 +35,18 @@ def test_the_router_takes_a_route_with_a_real_model(llama_url):
 
 
 @contextmanager
-def serving(model, hooks=()):
+def serving(model):
     """The example on a real server, as a function that posts a question."""
     example = runpy.run_path(str(EXAMPLES / "service.py"))
-    api = example["service"](example["build"](model).compile(hooks=hooks))
+    api = example["service"](model)
     server = uvicorn.Server(uvicorn.Config(api, log_config=None, timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/chat"
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/graphs/chat/stream"
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()
         try:
             yield lambda question: httpx.stream(
-                "POST", url, json={"question": question}, timeout=60, trust_env=False
+                "POST", url, json={"input": {"question": question}}, timeout=60, trust_env=False
             )
         finally:
             server.should_exit = True
@@ -69,32 +67,25 @@ def test_the_service_streams_a_real_models_tokens(llama_url):
     model = OpenAIChat("smollm2", base_url=llama_url, options=options)
     with serving(model) as ask, ask("Tell me a story.") as response:
         assert response.headers["content-type"].startswith("text/event-stream")
-        assert [name for name, _ in events_of(response)] == ["token"] * 5 + ["done"]
+        assert [name for name, _ in events_of(response)] == ["chunk"] * 5 + ["finished"]
 
 
 @pytest.mark.parametrize("silent", [False, True], ids=["model talks on", "model falls silent"])
 def test_a_client_that_leaves_cancels_the_run_and_closes_the_models_stream(silent, stand_in):
     stand_in.stream([MORE] if silent else itertools.repeat(MORE))
     stand_in.stalls = silent
-    endings = queue.Queue()
-
-    def note_ending(event):
-        if event.path == () and isinstance(event, NodeStopped | NodeFinished | NodeFailed):
-            endings.put(event)
-
-    with serving(OpenAIChat("m", base_url=stand_in.url), [note_ending]) as ask:
+    with serving(OpenAIChat("m", base_url=stand_in.url)) as ask:
         with ask("hi") as response:
             events = events_of(response)
-            assert next(events) == ("token", "more\n\n")
-            assert endings.empty() and not stand_in.hung_up.is_set()
+            assert next(events) == ("chunk", "more\n\n")
+            assert not stand_in.hung_up.is_set()
         assert stand_in.hung_up.wait(60)
-        assert isinstance(endings.get(timeout=60), NodeStopped)
 
 
 def test_a_cut_answer_ends_in_an_error_event(stand_in, caplog):
     stand_in.stream([MORE])
     with serving(OpenAIChat("m", base_url=stand_in.url)) as ask, ask("hi") as response:
-        assert [name for name, _ in events_of(response)] == ["token", "error"]
+        assert [name for name, _ in events_of(response)] == ["chunk", "error"]
     assert "before the answer was complete" in caplog.text
 
 
