@@ -86,7 +86,7 @@ class Meter(Interceptor):
 
     @staticmethod
     async def _intercept(call: Intercepted, proceed: Proceed) -> Any:
-        if (model := chat_model_name(call)) is None:
+        if (model := chat_model_name(call.component)) is None:
             return await proceed()
         asked = await call.input()
         counted = _Counted(list(dict.fromkeys(call.ctx.options(Meter))), model)

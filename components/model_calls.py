@@ -1,9 +1,9 @@
-"""Which nodes are calls of a chat model, for the options that count and limit them."""
+"""Which nodes are calls of a chat model, for the options and hooks that count and limit them."""
 
 from contextlib import suppress
 from weakref import finalize
 
-from ..compose.internal import Intercepted, written_by_user
+from ..compose.internal import written_by_user
 
 _NAMES: dict[int, str] = {}  # by the id of a node, which need not be hashable
 
@@ -17,9 +17,9 @@ def note_model(model: object, node: object = None) -> None:
         _NAMES[id(node)] = _name(_inner(model))
 
 
-def chat_model_name(call: Intercepted) -> str | None:
+def chat_model_name(component: object) -> str | None:
     """The name of the chat model that this node is, built in or the user's own, or else None."""
-    node = _inner(call.component)
+    node = _inner(component)
     return _name(node) if hasattr(type(node), "with_tools") else _NAMES.get(id(node))
 
 

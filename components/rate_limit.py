@@ -49,7 +49,7 @@ class RateLimit(Interceptor):
 
     @staticmethod
     async def _intercept(call: Intercepted, proceed: Proceed) -> Any:
-        if chat_model_name(call) is None:
+        if chat_model_name(call.component) is None:
             return await proceed()
         # A call that has its turn must wait for neither its source nor its reader, since either
         # may be waiting for a turn too.
