@@ -16,21 +16,21 @@ from .builders.base import Compilable, runnable
 from .builders.wired import Wired
 from .compile.lower.functions import only
 from .compile.lower.graphs import Builder
-from .control import NO_ANSWER
+from .control import NO_ANSWER, ParsedJson
 from .describe import written_by_user
 from .errors import RunError
 from .events import Emitted, Hook
 from .files import local_path, make_folder, open_private
 from .forks import PerProcess
 from .plan.keepers import KEEPERS, Keeper, Leftovers
-from .plan.model import Call, NodeOptions, PlanNode, declared_types
+from .plan.model import Call, NodeOptions, Plan, PlanNode, declared_types
 from .runtime.context import CURRENT, Context
 from .runtime.enclosing import PRIVATE_STATES, EnclosingContext
 from .runtime.intercepting import Intercepted, Interceptor, Proceed, timeout_stopped
 from .runtime.loops import Loop
 from .settings import MAX_NATIVE, check_count, check_limit, check_number, check_seconds
 from .sqlite import Database, waiting
-from .types import parse
+from .types import annotation, fields, parse
 from .types.copying import copy_data
 from .types.json_values import validate_json
 from .types.mocks import as_function, is_mock
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from .durable.remote import CallerStorage, Queue, WorkerStorage
     from .durable.storage import Storage
     from .durable.work import Work as Work
+    from .runtime.output import Output
 
 __all__ = [
     "MAX_NATIVE",
@@ -57,6 +58,7 @@ __all__ = [
     "Leftovers",
     "Locked",
     "Loop",
+    "ParsedJson",
     "PerProcess",
     "Proceed",
     "Wrapped",
@@ -108,6 +110,11 @@ def emit_to(ctx: Context, kind: type[Hook], value: object) -> None:
     node_run = ctx._node_run
     for hook in dict.fromkeys(hook for hook in node_run.run.hooks if isinstance(hook, kind)):
         hook(Emitted(node_run.path, value, turn=node_run.reported_number or 0))
+
+
+def chunks_made(stream: Output[Any]) -> int:
+    """Return how many chunks a stream has been given so far, whether or not they were read."""
+    return stream._reader.pipe.written if stream._reader else 0
 
 
 def current_context() -> Context | None:
@@ -162,6 +169,16 @@ def bookings_of(ctx: Context, kind: str, depth: int) -> Bookings:
     from .durable.bookings import Bookings
 
     return Bookings(ctx._node_run, kind, depth)
+
+
+def change_types(app: Runnable[Any, Any]) -> dict[str, Any]:
+    """Return what `Resume(update=...)` takes for each field of the state, as annotations."""
+    plan = (app._storage.node if app._storage else app._node).body
+    if not isinstance(plan, Plan) or plan.state is None:
+        return {}
+    if plan.schema:
+        return {name: annotation(field.change) for name, field in plan.schema.fields.items()}
+    return {name: annotation(field.type) for name, field in (fields(plan.state) or {}).items()}
 
 
 def has_lasting_store(app: Runnable[Any, Any]) -> bool:

@@ -188,6 +188,8 @@ class _RemoteCall:
         refusal: list[str] = []
         try:
             with StopListener(storage.store, self.thread_id, submission) as stops:
+                if not self.node_run.parent and (on_start := self.node_run.run.on_start):
+                    on_start()
                 refusal = await storage.queue.run(storage.fingerprint, self.thread_id, submission)
             if stops.was_cancelled:  # No worker may have the run yet.
                 await storage.queue.cancel(submission)

@@ -102,6 +102,7 @@ class Storage:
             root.run.codec = self.codec
             journal, value, chunks = await self.enter(thread, root, value, chunks, is_named)
             root.run.recorder, root.run.calls = journal, journal.calls
+            thread.on_first_flush = root.run.on_start
             if isinstance(self.node.body, Plan):
                 root.state = journal.graph_state(root, self.node.body, root.state)
             stream = self._stream(thread, root, out) if out and not self._gives_state else None

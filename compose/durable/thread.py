@@ -131,6 +131,7 @@ class Thread:
         self.created_at = 0  # of a new thread; by default, the time of its first run
         self._is_row_due = False
         self.failure: BaseException | None = None
+        self.on_first_flush: Callable[[], object] | None = None
         self._claimed = self._left = False
         self._adding = threading.Lock()  # Nodes in worker threads add records too.
         self._writing = threading.Lock()
@@ -205,6 +206,9 @@ class Thread:
             except RunError as error:
                 self.failure = error
                 raise
+        if notify := self.on_first_flush:
+            self.on_first_flush = None
+            notify()
 
     async def flush_last(self, *, cancelled: bool) -> None:
         """Flush even in a cancelled run, which waits only briefly for a locked store.

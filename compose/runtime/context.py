@@ -49,6 +49,7 @@ class Run:
     call: NodeRun | None = None  # the root of the innermost call of a `Runnable`
     pause_before: Breakpoints = frozenset()  # of that call alone
     metadata: object = None  # what that call adds to its thread's
+    on_start: Callable[[], object] | None = None  # of that call, if it has a thread of its own
     recorder: Recorder[NodeRun] | None = None
     codec: Codec | None = None
     calls: CallMatcher[NodeRun] | None = None  # set with a recorder, or under a retry

@@ -51,6 +51,7 @@ class CallOptions(TypedDict, total=False):
     thread_id: str | None
     pause_before: Iterable[object] | bool
     metadata: Mapping[str, Any] | None
+    on_start: Callable[[], object] | None
 
 
 RunFunction = Callable[
@@ -71,7 +72,7 @@ class RunStorage(Protocol):
 class Entry:
     """One call. `from_value` or `from_chunks` runs it, and `output` turns either into a stream."""
 
-    __slots__ = ("caller", "node", "node_run", "options", "state", "storage")
+    __slots__ = ("caller", "node", "node_run", "on_start", "options", "state", "storage")
 
     def __init__(
         self,
@@ -85,6 +86,7 @@ class Entry:
         thread_id: str | None = None,
         pause_before: Iterable[object] | bool = False,
         metadata: Mapping[str, Any] | None = None,
+        on_start: Callable[[], object] | None = None,
         **unknown: Never,
     ) -> None:
         if unknown:
@@ -126,6 +128,11 @@ class Entry:
             hint = "compile the root graph with a checkpointer="
             raise RunError("INTERRUPT_REQUIRES_CHECKPOINTER", f"{problem}; {hint}")
         self.node_run.max_steps, run.pause_before, run.metadata = max_steps, breakpoints, metadata
+        if on_start is not None and (not callable(on_start) or iscoroutinefunction(on_start)):
+            problem = f"on_start is {on_start!r:.80}; give a plain function of no arguments"
+            raise RunError("BAD_OPTION", problem)
+        # Only a storage knows when the run has its thread. Any other run starts at once.
+        run.on_start, self.on_start = (on_start, None) if storage else (None, on_start)
         self.storage, run.call = storage, self.node_run
         self.node_run.state, self.state = _state(node, state), state
         self.options: list[tuple[Path, object]] = []
@@ -200,6 +207,8 @@ class Entry:
         """Run the node on a value or a `Stream`, with or without a recorder."""
         node, node_run, run = self.node, self.node_run, self.node_run.run
         assert node.input_binding
+        if self.on_start:
+            self.on_start()
         stream_out = node_run.should_stream(node, out is not None)
         start = partial(run_node_once if node_run.parent else run_node, node_run, node, stream_out)
         try:

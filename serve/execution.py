@@ -1,0 +1,148 @@
+"""One served call of a graph, from the moment that it has a slot to the way that it ended."""
+
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from ..compose import Interrupted, Resume, RunError
+from .answers import check_answers
+from .errors import Refusal, known_refusal, log, refusal_for, run_failed
+from .events import Ending, Finished, Paused
+from .graphs import ServedGraph
+from .kept import ThreadKey
+from .owners import Owner
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What a client asks for. `value` is a parsed input or a `Resume`, and `thread_id` its own id.
+
+    With `discard`, the thread is deleted once the run has finished.
+    """
+
+    value: Any
+    thread_id: str | None = None
+    metadata: Mapping[str, Any] | None = None
+    detach: bool = False
+    discard: bool = False
+
+
+class Execution:
+    """Runs a call for one user, and turns whatever happens into an `Ending` that is safe to show."""
+
+    def __init__(self, graph: ServedGraph, user: str | None, call: Call) -> None:
+        _check(graph, call)
+        self.graph, self.user, self.call = graph, user, call
+        self.thread_id = call.thread_id
+        if self.thread_id is None and (graph.is_stored or call.detach):
+            self.thread_id = os.urandom(12).hex()
+        self.key: ThreadKey | None = None
+        self.stored_id: str | None = None
+        self.arguments: dict[str, Any] = {}  # of the call of the graph
+        if self.thread_id is not None:
+            owner = Owner(graph, user)
+            self.key, stored_id = (
+                (graph.name, user, self.thread_id),
+                owner.stored_id(self.thread_id),
+            )
+            if graph.is_stored:
+                self.stored_id = self.arguments["thread_id"] = stored_id
+                self.arguments["metadata"] = owner.stored_metadata(call.metadata)
+        self.has_started = False  # The run owns its thread, and its nodes may have run.
+        self._scope = anyio.CancelScope()
+        self._stopped_by: Refusal | None = None
+
+    def cancel(self, reason: Refusal | None = None) -> None:
+        """Cancel the run, which then ends with `reason`."""
+        self._stopped_by = self._stopped_by or reason
+        self._scope.cancel()
+
+    async def run(self, work: Callable[[], Awaitable[Any]]) -> Ending:
+        """Await `work`, which calls the graph and returns its output."""
+        with self._scope:
+            try:
+                if type(self.call.value) is Resume:
+                    await self._check_resume(self.call.value)
+                output = await work()
+            except anyio.get_cancelled_exc_class():
+                raise
+            except BaseException as error:  # A node's `sys.exit()` must not end the server.
+                if isinstance(error, GeneratorExit | KeyboardInterrupt):
+                    raise
+                return await self._ending_for(error)
+            if self.call.discard and self.stored_id:
+                await self._discard(self.stored_id)
+            return Finished(output, self.thread_id)
+        return self._stopped_by or known_refusal("RUN_STOPPED", self.thread_id)
+
+    async def _check_resume(self, resume: Resume) -> None:
+        assert self.stored_id
+        snapshot = await self.graph.app.threads.get(self.stored_id)
+        if snapshot.status != "running":
+            check_answers(resume, snapshot.interrupts)
+
+    async def _discard(self, stored_id: str) -> None:
+        with anyio.CancelScope(shield=True):
+            try:
+                await self.graph.app.threads.delete(stored_id)
+            except RunError:  # The run has succeeded, whatever it leaves behind.
+                log.exception("a finished thread could not be deleted")
+
+    async def _ending_for(self, error: BaseException) -> Ending:
+        if isinstance(error, Interrupted) and error.thread_id == self.stored_id:
+            assert self.thread_id is not None
+            return Paused(error.interrupts, self.thread_id)
+        if not self.has_started:
+            return self._bad_request(error) or refusal_for(error, self.thread_id)
+        # From here on a node may have raised the error, whatever its class and its code.
+        if isinstance(error, RunError) and self.stored_id:
+            if error.code == "BAD_ANSWER" and await self._is_paused(self.stored_id):
+                return self._shown(error, "BAD_ANSWER", "resume")
+            if error.code in ("RUN_STOPPED", "CHECKPOINT_FAILED", "FLEET_UNAVAILABLE"):
+                if not error.path:
+                    return refusal_for(error, self.thread_id)
+        log.error(
+            "a run of %r on thread %r failed", self.graph.name, self.stored_id, exc_info=error
+        )
+        return run_failed(self.thread_id)
+
+    def _bad_request(self, error: BaseException) -> Refusal | None:
+        """Return the 422 for a call that the graph refused before any node ran."""
+        if not isinstance(error, RunError) or error.path:
+            return None
+        value = self.call.value
+        if error.code == "BAD_ANSWER":
+            return self._shown(error, "BAD_ANSWER", "resume")
+        if error.code == "BAD_OPTION" and error.args[1].startswith(("metadata", "the metadata")):
+            return self._shown(error, "BAD_INPUT", "metadata")
+        if isinstance(value, Resume) and value.update and error.code in _BAD_UPDATE:
+            return self._shown(error, "BAD_INPUT", "resume.update")
+        return None
+
+    def _shown(self, error: RunError, code: str, field: str) -> Refusal:
+        return Refusal(422, code, f"{field}: {error.args[1]}", self.thread_id)
+
+    async def _is_paused(self, stored_id: str) -> bool:
+        """A refused answer leaves its thread paused, and a node that raises does not."""
+        try:
+            return (await self.graph.app.threads.get(stored_id)).status == "paused"
+        except RunError:
+            return False
+
+
+_BAD_UPDATE = "STATE_MISMATCH", "TYPE_MISMATCH", "UNKNOWN_FIELD"
+
+
+def _check(graph: ServedGraph, call: Call) -> None:
+    is_resume = type(call.value) is Resume
+    if graph.is_stored:
+        if is_resume and call.thread_id is None:
+            raise Refusal(422, "BAD_INPUT", "thread_id: give the id of the thread to resume")
+    # The id of a detached run only names its kept events, which need no store.
+    elif is_resume or call.metadata or (call.thread_id is not None and not call.detach):
+        field = "resume" if is_resume else "metadata" if call.metadata else "thread_id"
+        problem = f"{field}: graph {graph.name!r} keeps no threads, so leave this field out"
+        raise Refusal(422, "BAD_INPUT", problem)
