@@ -1,0 +1,196 @@
+"""A graph as its clients see it: its schemas, and its values as JSON."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from ..components import Message, ToolCall
+from ..compose import Interrupt, RunError, Runnable, internal
+from ..compose.internal import validate_json
+from .errors import refusal_for
+from .inputs import bad_input, check_input, invalid
+
+# A name is also a part of a path, the name of an MCP tool, and the id of a model.
+_NAME = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+_PATH_FORMATS = "path", "file-path", "directory-path"
+_MESSAGE_KEYS = frozenset(Message.model_fields)
+_CALL_KEYS = frozenset(ToolCall.model_fields)
+TOOL_FAILED = "The tool call failed."
+
+
+class ServedGraph:
+    """A `Runnable` under the name by which clients call it.
+
+    `output_type` is `Any` where JSON Schema cannot describe what the graph declares.
+    """
+
+    def __init__(self, name: str, app: Runnable[Any, Any]) -> None:
+        _check_entry(name, app)
+        self.name = name
+        self.app = app
+        self.is_stored = _is_stored(app)
+        self.description = _description(app)
+        try:
+            self._input = TypeAdapter[Any](app.input_type)
+            self.input_schema = self._input.json_schema()
+        except PydanticUserError as error:
+            raise TypeError(
+                f"cannot serve {name!r}: JSON cannot give its input, {app.describe().input_type}; "
+                "start the graph with a node that takes plain data and makes that value"
+            ) from error
+        if _holds_path(self.input_schema):
+            raise TypeError(
+                f"cannot serve {name!r}: its input holds a path, with which a client could name "
+                "any file of the server; take a str, and look up the file in a node"
+            )
+        self.output_type: Any = app.output_type
+        try:
+            self.output_schema = schema_of(self.output_type, "serialization")
+        except PydanticUserError:  # Its values may still be JSON, as those of a NumPy array are.
+            self.output_type, self.output_schema = Any, {}
+
+    def parse_input(self, data: JsonValue) -> Any:
+        """Validate `data` as JSON into the graph's input type, or raise a 422 `Refusal`."""
+        return _parse(self._input, data, "input")
+
+    def parse_update(self, changes: Mapping[str, JsonValue]) -> dict[str, Any]:
+        """Validate changes to the state, each into its field's type, or raise a 422 `Refusal`."""
+        parsed = {}
+        for name, change in changes.items():
+            place = f"resume.update.{name:.80}"
+            if name not in self._changes:
+                raise bad_input(f"{place}: the state has no such field that a client can set")
+            parsed[name] = _parse(self._changes[name], change, place)
+        return parsed
+
+    @cached_property
+    def _changes(self) -> dict[str, TypeAdapter[Any]]:
+        adapters = {}
+        for name, annotation in internal.change_types(self.app).items():
+            with suppress(PydanticUserError):
+                if not _holds_path(schema_of(annotation, "validation")):
+                    adapters[name] = TypeAdapter[Any](annotation)
+        return adapters
+
+
+def _parse(adapter: TypeAdapter[Any], data: JsonValue, place: str) -> Any:
+    try:
+        value = validate_json(adapter, json.dumps(data))
+    except ValidationError as error:
+        raise invalid(error, place) from None
+    except Exception as error:  # One of the user's own validators has a fault.
+        raise refusal_for(error) from error
+    check_input(value, place)
+    return value
+
+
+def _holds_path(schema: dict[str, Any]) -> bool:
+    return any(part.get("format") in _PATH_FORMATS for part in objects_in(schema))
+
+
+def schema_of(annotation: Any, mode: Literal["validation", "serialization"]) -> dict[str, Any]:
+    return TypeAdapter[Any](annotation).json_schema(mode=mode)
+
+
+def _check_entry(name: object, app: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ValueError(
+            f"cannot serve a graph under the name {name!r:.140}; use 1 to 128 ASCII letters, "
+            "digits, '_', '-' and '.', and do not start with '-' or '.'"
+        )
+    if not isinstance(app, Runnable):
+        raise TypeError(
+            f"cannot serve {name!r}: it is {app!r:.80}, and not a Runnable; "
+            "call compile() on a builder, or runnable() on a function"
+        )
+
+
+def _is_stored(app: Runnable[Any, Any]) -> bool:
+    try:
+        _ = app.threads
+    except RunError:
+        return False
+    return True
+
+
+def _description(app: Runnable[Any, Any]) -> str:
+    """The docstring of a lone function or component, or else the graph's types."""
+    graph = app.describe()
+    doc = graph.nodes[1].doc if graph.kind == "node" else None
+    return doc or f"Takes {graph.input_type} and gives {graph.output_type}."
+
+
+def to_json(value: object, *, lenient: bool = False) -> JsonValue:
+    """Convert a graph's value to what a client may see of it.
+
+    Messages lose their provider data, and a failed tool result loses its text, which may be that
+    of an exception. What JSON cannot hold raises a 500 `Refusal`. With `lenient`, which is for
+    what is only looked at, such a part is `None` instead.
+    """
+    try:
+        fallback = _listed_or_none if lenient else _listed
+        plain = to_jsonable_python(value, bytes_mode="base64", fallback=fallback)
+        text = json.dumps(plain, ensure_ascii=False, allow_nan=lenient)
+        text.encode()  # A lone surrogate fails here, and not in the middle of a reply.
+    except Exception as error:  # The user's own serializers run in there.
+        if lenient:
+            return None
+        raise refusal_for(_NotJson(f"a {type(value).__name__} is not JSON: {error}")) from error
+    if lenient:
+        plain = json.loads(text, parse_constant=lambda _: None)
+    if '"provider_data"' in text:
+        for part in objects_in(plain):
+            _withhold(part)
+    shown: JsonValue = plain
+    return shown
+
+
+class _NotJson(Exception):
+    """A graph gave a value that cannot be sent."""
+
+
+def _listed(value: Any) -> object:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"it holds a {type(value).__name__}; return plain data or a model")
+    return value.tolist()
+
+
+def _listed_or_none(value: Any) -> object:
+    return value.tolist() if hasattr(value, "tolist") else None
+
+
+def _withhold(part: dict[str, Any]) -> None:
+    """Messages are known by their keys, as one may lie in any class, or be dumped already."""
+    is_message = part.keys() >= _MESSAGE_KEYS
+    if is_message or part.keys() >= _CALL_KEYS:
+        part["provider_data"] = {}
+    if is_message and part["role"] == "tool" and part["is_error"]:
+        part["content"] = TOOL_FAILED
+
+
+def objects_in(data: object) -> Iterator[dict[str, Any]]:
+    """Every object in some JSON, at any depth."""
+    waiting = [data]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, dict):
+            yield part
+            waiting += part.values()
+        elif isinstance(part, list):
+            waiting += part
+
+
+def interrupt_json(interrupt: Interrupt) -> dict[str, JsonValue]:
+    """An open question. Its `schema` is `None` if it takes no answer that JSON can give."""
+    return {
+        "id": interrupt.id,
+        "path": [*interrupt.path],
+        "payload": to_json(interrupt.payload, lenient=True),
+        "schema": interrupt.schema,
+    }
