@@ -19,7 +19,7 @@ help:
 	@echo "make docs     build the manual and the API reference into site/"
 	@echo "make bench    measure against other libraries (ARGS=chain picks a workload)"
 	@echo "              (bench-fleet: measure the workers)"
-	@echo "make servers  install the Mermaid parser, models, pandoc, llama.cpp, PostgreSQL, PgBouncer and Temporal"
+	@echo "make servers  install the Mermaid parser, the AG-UI client, models, pandoc, llama.cpp, PostgreSQL, PgBouncer and Temporal"
 
 demo: $(UV)
 	$(RUN) --no-dev python examples/rag.py docs "How do I send each member of a union to its own node?"
@@ -51,13 +51,13 @@ $(UV):
 	.tools/bin/python -m pip install --quiet --disable-pip-version-check uv
 
 # Each install makes its target last, so one that was interrupted starts over.
-servers: .servers/mermaid/installed .servers/llama/installed .servers/smollm2.gguf \
+servers: .servers/node/installed .servers/llama/installed .servers/smollm2.gguf \
 	.servers/minilm/installed .servers/reranker/installed .servers/postgres/installed \
 	.servers/pgbouncer/installed .servers/temporal/installed .servers/pandoc/installed
 
 need = command -v $(1) >/dev/null || { echo "make servers needs $(1) on PATH: $(2)" >&2; exit 1; }
 
-.servers/mermaid/installed: tests/servers/package.json
+.servers/node/installed: tests/servers/package.json
 	@$(call need,npm,install Node.js 20 or later)
 	rm -rf $(@D) && mkdir -p $(@D) && cp $< $(@D)
 	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund --loglevel=error

@@ -1,15 +1,11 @@
 """Mermaid's own parser, in one Node.js process, and what it finds in a flowchart."""
 
 import html
-import json
 import re
-import shutil
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from subprocess import PIPE
 
-from . import INSTALLED, require, running
+from .node import node_program
 
 
 @dataclass
@@ -80,15 +76,10 @@ def shown(label):
 @contextmanager
 def parser():
     """Give a function from text to `Flowchart`, which raises `ValueError` if Mermaid refuses."""
-    folder = INSTALLED / "mermaid"
-    require("The Mermaid parser", (folder / "installed").exists())
-    require("Node.js", shutil.which("node"))
-    command = ["node", Path(__file__).with_suffix(".mjs")]
-    with running(command, cwd=folder, stdin=PIPE, stdout=PIPE, encoding="utf-8") as node:
+    with node_program("The Mermaid parser", "mermaid.mjs") as ask:
 
         def parse(text):
-            print(json.dumps(text), file=node.stdin, flush=True)
-            answer = json.loads(node.stdout.readline())
+            answer = ask(text)
             if "error" in answer:
                 raise ValueError(f"Mermaid refused the diagram: {answer['error']}")
             return Flowchart(answer)
