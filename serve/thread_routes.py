@@ -66,7 +66,8 @@ def add_routes(api: FastAPI, graphs: Mapping[str, ServedGraph], runs: Runs) -> N
                 methods=[method],
                 operation_id=f"{graph.name}_{endpoint.__name__}",
                 tags=[graph.name],
-                include_in_schema=graph.is_stored,
+                # A detached run can be followed even if its graph has no store.
+                include_in_schema=graph.is_stored or endpoint == routes.follow,
                 **settings,
             )
 

@@ -70,9 +70,9 @@ async def auth(request):
 
 @contextmanager
 def users_of(graphs, auth=auth, **settings):
-    with serving(create_app(graphs, auth=auth, **settings)) as url:
-        with httpx.Client(base_url=url) as web:
-            yield lambda name="a", graph="orders": User(web, name, graph)
+    api = create_app(graphs, auth=auth, **settings)
+    with serving(api) as url, httpx.Client(base_url=url) as web:
+        yield lambda name="a", graph="orders": User(web, name, graph)
 
 
 @pytest.fixture
@@ -301,7 +301,17 @@ def test_a_failing_store_is_hidden(tmp_path):
 
 def test_a_graph_without_a_checkpointer_says_so():
     with users_of({"orders": Chain[str]().then(str.upper).compile()}) as user:
-        replies = [user().thread("t", method, route) for method, route in ROUTES]
+        replies = [user().thread("t", *each) for each in ROUTES if each[1] != "/stream"]
         for reply in [*replies, user().send("GET", "/threads")]:
             assert reply.status_code == 404
             assert "checkpointer" in reply.json()["error"]["message"]
+
+
+def test_the_document_types_a_thread():
+    with users_of({"orders": orders()}) as user:
+        document = user().web.get("/openapi.json", headers={"x-user": "a"}).json()
+    route = document["paths"]["/graphs/orders/threads/{thread_id}"]
+    reply = route["get"]["responses"]["200"]["content"]["application/json"]["schema"]
+    fields = document["components"]["schemas"][reply["$ref"].rpartition("/")[2]]["properties"]
+    assert "Order" in fields["output"]["anyOf"][0]["$ref"]
+    assert {"204", "401", "404", "409", "422", "500"} <= route["delete"]["responses"].keys()
