@@ -87,6 +87,8 @@ def read_turn(turn: Any) -> dict[str, Any]:
             raise ValueError(f"it has {key!r}, and only content and tool_calls are supported")
     for key in {"assistant": [], "tool": ["content", "tool_call_id"]}.get(role, ["content"]):
         _entry(turn, key)
+    if not isinstance(calls := turn.get("tool_calls") or (), Iterable):
+        raise ValueError(f"its tool_calls is a {type(calls).__name__}, not a list")
     content = turn.get("content")
     if isinstance(content, list | tuple):
         content = list(map(_read_part, content))
@@ -94,7 +96,7 @@ def read_turn(turn: Any) -> dict[str, Any]:
         "role": _ROLES[role],
         "content": content or turn.get("refusal") or content,
         "name": turn.get("name"),
-        "tool_calls": list(map(_read_call, turn.get("tool_calls") or ())),
+        "tool_calls": list(map(_read_call, calls)),
         "tool_call_id": turn.get("tool_call_id"),
         "reasoning": turn.get("reasoning_content"),
         "finish_reason": "refusal" if turn.get("refusal") else None,

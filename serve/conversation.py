@@ -1,13 +1,15 @@
 """Using a graph as one side of a conversation: what goes in, and what a person sees of it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import is_dataclass
+from itertools import takewhile
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, JsonValue
 from typing_extensions import get_type_hints, is_typeddict
 
-from ..components import Message, Reply, TextPart
+from ..components import Message, Outcome, Reply, TextPart
 from ..components.cutoffs import early_end, is_declined
 from ..components.hints import members
 from ..components.replies import Speech
@@ -62,7 +64,7 @@ def gives_text(graph: ServedGraph) -> bool:
     return all(
         _is_speech(hint)
         or _is_speech(_field_type(hint, "text"))
-        or _holds_messages(_field_type(hint, "messages"))
+        or (_holds_messages(_field_type(hint, "messages")) and not _is_hand_off(hint))
         for hint in members(graph.app.output_type)
     )
 
@@ -79,7 +81,7 @@ class Answer:
         self._reads_text_field = any(
             _is_speech(_field_type(hint, "text")) for hint in members(graph.app.output_type)
         )
-        self._repeated = _since_user(asked)
+        self._asked = list(asked)
         self._speech = Speech()
         self._has_spoken = self._is_broken_off = False
         self._last_results: list[str] = []
@@ -94,9 +96,7 @@ class Answer:
             return chunk.messages
         if self._reads_text_field and (text := _field(chunk, "text")) is not None:
             return self.messages_of(text)
-        added = _since_user(_field(chunk, "messages") or [])
-        if added[: len(self._repeated)] == self._repeated:
-            added = added[len(self._repeated) :]
+        added = _added(_field(chunk, "messages") or [], self._asked)
         # A state's messages are whole, and the finish reason keeps each apart from the next.
         return [each if each.finish_reason else _stopped(each) for each in added]
 
@@ -145,6 +145,17 @@ def _stopped(message: Message) -> Message:
     return message.model_copy(update={"finish_reason": "stop"})
 
 
+def _added(messages: Sequence[Message], asked: list[Message]) -> list[Message]:
+    """What a run has added to `asked`, though it may have removed or summarised some of that."""
+    same = takewhile(lambda pair: pair[0] == pair[1], zip(messages, asked, strict=False))
+    changed = messages[len(list(same)) :]
+    added = _since_user(changed)
+    if len(added) == len(changed):
+        return added
+    repeated = _since_user(asked)
+    return added[len(repeated) :] if added[: len(repeated)] == repeated else added
+
+
 def _since_user(messages: Sequence[Message]) -> list[Message]:
     last = max((at for at, each in enumerate(messages) if each.role == "user"), default=-1)
     return list(messages[last + 1 :])
@@ -155,10 +166,18 @@ def _is_speech(hint: object) -> bool:
     return bool(kinds) and kinds <= {str, Message, Reply}
 
 
+def _is_hand_off(hint: object) -> bool:
+    """An `Outcome` has messages, but its answer is its value."""
+    cls = get_origin(hint) or hint
+    return isinstance(cls, type) and issubclass(cls, Outcome)
+
+
 def _holds_messages(hint: object) -> bool:
     return any(
-        get_origin(each) in (list, Sequence) and Message in members(get_args(each)[0])
+        Message in members(item)
         for each in members(hint)
+        if get_origin(each) in (list, Sequence)
+        for item in get_args(each)
     )
 
 
@@ -167,7 +186,10 @@ def _field_type(hint: Any, name: str) -> object:
     if isinstance(hint, type) and issubclass(hint, BaseModel):
         field = hint.model_fields.get(name)
         return field.annotation if field else None
-    return get_type_hints(hint).get(name) if is_typeddict(hint) or is_dataclass(hint) else None
+    if is_typeddict(hint) or is_dataclass(hint):
+        with suppress(NameError):  # One of its types is imported only for type checkers.
+            return get_type_hints(hint).get(name)
+    return None
 
 
 def _field(record: object, name: str) -> Any:
