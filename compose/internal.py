@@ -181,6 +181,15 @@ def change_types(app: Runnable[Any, Any]) -> dict[str, Any]:
     return {name: annotation(field.type) for name, field in (fields(plan.state) or {}).items()}
 
 
+def reduced_inputs(app: Runnable[Any, Any]) -> list[str]:
+    """Return the fields of a `StateGraph`'s state to which a reducer adds the run's input."""
+    plan = (app._storage.node if app._storage else app._node).body
+    if not isinstance(plan, Plan) or not plan.schema:
+        return []
+    reduced = [name for name, field in plan.schema.fields.items() if field.reducer]
+    return [name for name in reduced if plan.into in (None, name)]
+
+
 def has_lasting_store(app: Runnable[Any, Any]) -> bool:
     """Whether `app` has a checkpointer that another process can read."""
     from .checkpoint import MemoryCheckpointer

@@ -20,7 +20,7 @@ from fastapi import FastAPI, HTTPException
 from edgewise.compose import END, START, Chain, Context, RunError, StateGraph, runnable
 from edgewise.compose.checkpoint import MemoryCheckpointer
 from edgewise.serve import create_app, feed, kept, shut_down
-from harness import events_in, serving
+from serve.harness import events_in, serving
 
 
 def stored(*nodes, store=None):
@@ -332,10 +332,11 @@ def test_a_slow_reader_costs_bounded_memory(source, monkeypatch):
             time.sleep(0.2)
         kinds = [kind for kind, _ in events_in(reply.read().decode())]
     assert kinds[-1] == "finished"
+    sent = kinds.count("chunk" if source == "chunks" else "emitted")
     if source == "loop":  # It cannot be made to wait, so what does not fit is dropped.
-        assert len(kinds) < count / 2
+        assert 0 < sent < count / 2
     else:
-        assert before < count / 2 and len(kinds) == count + 1
+        assert before < count / 2 and sent == count
 
 
 def test_a_detached_run_does_not_wait_for_a_client_that_has_stalled(monkeypatch):
@@ -393,7 +394,7 @@ def test_shutting_down_pauses_a_run_or_else_cancels_it(is_in_time):
         return text.upper()
 
     with (
-        client_of(stored(gate.wait, shout, store=store)) as http,
+        client_of(stored(gate.wait, str.strip, shout, store=store)) as http,
         http.stream("POST", "/stream", json=ON_T) as reply,
     ):
         assert gate.entered.wait(20)
