@@ -15,6 +15,9 @@ from .graphs import ServedGraph
 from .kept import ThreadKey
 from .owners import Owner
 
+_BAD_UPDATE = "STATE_MISMATCH", "TYPE_MISMATCH", "UNKNOWN_FIELD"
+_FROM_OUTSIDE = "RUN_STOPPED", "CHECKPOINT_FAILED", "FLEET_UNAVAILABLE"
+
 
 @dataclass(frozen=True, slots=True)
 class Call:
@@ -31,7 +34,7 @@ class Call:
 
 
 class Execution:
-    """Runs a call for one user, and turns whatever happens into an `Ending` that is safe to show."""
+    """Runs a call for one user, and turns what happens into an `Ending` that is safe to show."""
 
     def __init__(self, graph: ServedGraph, user: str | None, call: Call) -> None:
         _check(graph, call)
@@ -101,9 +104,8 @@ class Execution:
         if isinstance(error, RunError) and self.stored_id:
             if error.code == "BAD_ANSWER" and await self._is_paused(self.stored_id):
                 return self._shown(error, "BAD_ANSWER", "resume")
-            if error.code in ("RUN_STOPPED", "CHECKPOINT_FAILED", "FLEET_UNAVAILABLE"):
-                if not error.path:
-                    return refusal_for(error, self.thread_id)
+            if error.code in _FROM_OUTSIDE and not error.path:
+                return refusal_for(error, self.thread_id)
         log.error(
             "a run of %r on thread %r failed", self.graph.name, self.stored_id, exc_info=error
         )
@@ -131,9 +133,6 @@ class Execution:
             return (await self.graph.app.threads.get(stored_id)).status == "paused"
         except RunError:
             return False
-
-
-_BAD_UPDATE = "STATE_MISMATCH", "TYPE_MISMATCH", "UNKNOWN_FIELD"
 
 
 def _check(graph: ServedGraph, call: Call) -> None:

@@ -1,4 +1,4 @@
-"""Following a thread's latest run: from its kept events if they are here, or else from the store."""
+"""Following a thread's latest run: from its kept events if they are here, else from the store."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import partial

@@ -135,7 +135,7 @@ def _is_bad_input(ending: Ending) -> bool:
 
 
 def event_stream(run: Run, lines: AsyncIterator[bytes]) -> Response:
-    """Send `lines` as server-sent events. A client that leaves cancels a run that is not detached."""
+    """Send `lines` as server-sent events. A client that leaves cancels an attached run."""
     return EventStream(lines, run.thread_id, run.leave)
 
 
@@ -192,7 +192,7 @@ class Runs:
     async def follow(
         self, request: Request, graph: ServedGraph, thread_id: str, last_event_id: str | int | None
     ) -> Response:
-        """Reply with the events of a thread's latest run after that id, or else with its outcome."""
+        """Reply with the events of a thread's latest run after that id, or with its outcome."""
         following = Following(graph, user_of(request), thread_id, last_event_id)
         return await following.response(self._kept, self._feeds, lambda: self._is_closing)
 
