@@ -13,7 +13,8 @@ from typing import Any
 from ag_ui import core as ui
 
 from ..components import FilePart, ImagePart, Message, TextPart
-from ..compose import Resume, Snapshot, internal
+from ..compose import Resume, Snapshot
+from ..compose.internal import reduced_inputs
 from .ag_ui_events import is_approval
 from .bodies import answer_text
 from .conversation import as_input
@@ -104,7 +105,7 @@ def _kept_messages(graph: ServedGraph, thread: Snapshot) -> list[Message]:
     fields = state if isinstance(state, Mapping) else None
     values = (
         getattr(state, name, None) if fields is None else fields.get(name)
-        for name in internal.reduced_inputs(graph.app)
+        for name in reduced_inputs(graph.app)
     )
     lists = (value for value in values if isinstance(value, list | tuple))
     return [each for value in lists for each in value if isinstance(each, Message)]
