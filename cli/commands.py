@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from sys import maxsize
+from types import ModuleType
 from typing import Annotated, Any, Literal
 
 import typer
@@ -283,11 +284,12 @@ def _checked_targets(
     out_dir: Path | None = None,
 ) -> list[Target]:
     """Several sound targets. If some are graph files, the options are for those alone."""
+    imported: dict[Path, ModuleType] = {}
     has_files = any(Target(name).is_file for name in names)
     targets = [
-        Target(name, parts, model, base_url, max_tokens, out_dir)
+        Target(name, parts, model, base_url, max_tokens, out_dir, imported)
         if Target(name).is_file or not has_files
-        else Target(name)
+        else Target(name, imported=imported)
         for name in names
     ]
     for target in targets:

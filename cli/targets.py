@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -33,6 +33,8 @@ class Target:
     base_url: str | None = None
     max_tokens: int | None = None
     out_dir: Path | None = None
+    # Targets that share this import a file once, so their graphs share its stores and limits.
+    imported: dict[Path, ModuleType] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.is_file = os.path.exists(self.text) and not self.text.lower().endswith(".py")
@@ -55,7 +57,7 @@ class Target:
     @cached_property
     def graph(self) -> Compilable[Any, Any] | Runnable[Any, Any]:
         if not self.is_file:
-            return _python_graph(*self.text.rsplit(":", 1))
+            return self._python_graph()
         from ..spec import load
 
         return load(self.text, out_dir=self.out_dir or ".", **self._parts)
@@ -133,7 +135,7 @@ class Target:
     def _parts(self) -> dict[str, Any]:
         parts = {}
         if self.parts_file:
-            module = _import_file(self.parts_file)
+            module = self._module_at(self.parts_file)
             parts = {name: getattr(module, name) for name in PARTS if hasattr(module, name)}
             if not parts:
                 raise UsageError(f"{self.parts_file} defines none of {', '.join(PARTS)}")
@@ -143,6 +145,21 @@ class Target:
             options = ChatOptions(max_tokens=self.max_tokens)
             parts["model"] = OpenAIChat(self.model, base_url=self.base_url, options=options)
         return parts
+
+    def _python_graph(self) -> Compilable[Any, Any] | Runnable[Any, Any]:
+        where, name = self.text.rsplit(":", 1)
+        is_path = where.lower().endswith(".py")
+        names = vars(self._module_at(Path(where)) if is_path else _import_module(where))
+        graphs = {key: it for key, it in names.items() if isinstance(it, Compilable | Runnable)}
+        if name not in graphs:
+            problem = f"{where} has no builder or Runnable named {name!r}"
+            raise UsageError(f"{problem}; {suggest(name, graphs)}")
+        return graphs[name]
+
+    def _module_at(self, path: Path) -> ModuleType:
+        if (key := path.resolve()) not in self.imported:
+            self.imported[key] = _import_file(path)
+        return self.imported[key]
 
 
 @contextmanager
@@ -156,21 +173,12 @@ def opened_by_name(
     with ExitStack() as stack:
         for target in targets:
             app = stack.enter_context(open_graph(target))
-            if graphs.setdefault(app.name, app) is not app:
+            if app.name in graphs:
                 problem = f"two graphs are named {app.name!r}"
                 hint = f"give each its own {'id' if target.is_file else 'name='}"
                 raise UsageError(f"{problem}; {hint} ({sources[app.name]} and {target.text})")
-            sources[app.name] = target.text
+            graphs[app.name], sources[app.name] = app, target.text
         yield graphs
-
-
-def _python_graph(where: str, name: str) -> Compilable[Any, Any] | Runnable[Any, Any]:
-    module = _import_file(Path(where)) if where.lower().endswith(".py") else _import_module(where)
-    graphs = {key: it for key, it in vars(module).items() if isinstance(it, Compilable | Runnable)}
-    if name not in graphs:
-        problem = f"{where} has no builder or Runnable named {name!r}"
-        raise UsageError(f"{problem}; {suggest(name, graphs)}")
-    return graphs[name]
 
 
 def _import_module(name: str) -> ModuleType:

@@ -64,19 +64,22 @@ def test_wrong_usage(edgewise, binds, arguments, problem):
 def test_a_graph_that_cannot_be_stored_goes_without_threads(edgewise, binds):
     Path("unstorable.py").write_text(
         "import socket\n"
-        "from typing import TypedDict\n"
-        "from edgewise.compose import END, START, StateGraph\n"
-        "class State(TypedDict, total=False):\n"
-        "    n: int\n"
-        "    link: socket.socket\n"
-        "def count(state: State) -> State:\n"
-        "    return {'n': 1}\n"
-        "graph = StateGraph[State](name='links')\n"
-        "graph.add_node('count', count)\n"
-        "graph.add_edge(START, 'count')\n"
-        "graph.add_edge('count', END)\n"
+        "from edgewise.compose import Chain\n"
+        "def connect(name: str) -> socket.socket: ...\n"
+        "def count(link: socket.socket) -> int: ...\n"
+        "graph = Chain[str](name='links').then(connect).then(count)\n"
     )
     assert "served without threads" in edgewise("serve", "unstorable.py:graph").err
+
+
+def test_a_file_with_two_graphs_is_imported_once(edgewise, binds):
+    Path("two.py").write_text(
+        "from edgewise.compose import Chain\n"
+        "print('importing')\n"
+        "a, b = (Chain[str](name=name).then(str.upper) for name in 'ab')\n"
+    )
+    assert edgewise("serve", "two.py:a", "two.py:b").err.count("importing") == 1
+    assert binds == ["127.0.0.1"]
 
 
 def test_a_busy_port(edgewise):
