@@ -4,16 +4,18 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
+from types import new_class
 from typing import Any, Literal
 
-from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError, with_config
 from pydantic_core import to_jsonable_python
+from typing_extensions import is_typeddict
 
 from ..components import Message, ToolCall
-from ..compose import Interrupt, RunError, Runnable, internal
-from ..compose.internal import validate_json
-from .errors import refusal_for
+from ..compose import GraphDescription, Interrupt, RunError, Runnable
+from ..compose.internal import change_types, validate_json
+from .errors import Refusal, refusal_for
 from .inputs import bad_input, check_input, invalid
 
 # A name is also a part of a path, the name of an MCP tool, and the id of a model.
@@ -49,7 +51,7 @@ class ServedGraph:
                 f"cannot serve {name!r}: its input holds a path, with which a client could name "
                 "any file of the server; take a str, and look up the file in a node"
             )
-        self.output_type: Any = app.output_type
+        self.output_type: Any = _output_type(app)
         try:
             self.output_schema = schema_of(self.output_type, "serialization")
         except PydanticUserError:  # Its values may still be JSON, as those of a NumPy array are.
@@ -72,7 +74,7 @@ class ServedGraph:
     @cached_property
     def _changes(self) -> dict[str, TypeAdapter[Any]]:
         adapters = {}
-        for name, annotation in internal.change_types(self.app).items():
+        for name, annotation in change_types(self.app).items():
             with suppress(PydanticUserError):
                 if not _holds_path(schema_of(annotation, "validation")):
                     adapters[name] = TypeAdapter[Any](annotation)
@@ -81,13 +83,23 @@ class ServedGraph:
 
 def _parse(adapter: TypeAdapter[Any], data: JsonValue, place: str) -> Any:
     try:
-        value = validate_json(adapter, json.dumps(data))
+        value = validate_json(adapter, text := json.dumps(data))
+        check_input(value, place)
+        if _is_lazy(adapter):  # The check has used up its iterators.
+            value = validate_json(adapter, text)
     except ValidationError as error:
         raise invalid(error, place) from None
+    except Refusal:
+        raise
     except Exception as error:  # One of the user's own validators has a fault.
         raise refusal_for(error) from error
-    check_input(value, place)
     return value
+
+
+@lru_cache(maxsize=1024)
+def _is_lazy(adapter: TypeAdapter[Any]) -> bool:
+    """Whether its type holds an `Iterable`, whose items pydantic validates as they are read."""
+    return any(part.get("type") == "generator" for part in objects_in(adapter.core_schema))
 
 
 def _holds_path(schema: dict[str, Any]) -> bool:
@@ -117,6 +129,20 @@ def _is_stored(app: Runnable[Any, Any]) -> bool:
     except RunError:
         return False
     return True
+
+
+def _output_type(app: Runnable[Any, Any]) -> Any:
+    """A state that is a `TypedDict` lacks the fields that no node has written, whatever it says."""
+    declared, graph = app.output_type, app.describe()
+    if not (is_typeddict(declared) and _has_state(graph, graph.output_type)):
+        return declared
+    optional = with_config(json_schema_extra=lambda schema: schema.pop("required", None))
+    return optional(new_class(f"Partial{declared.__name__}", (declared,)))
+
+
+def _has_state(graph: GraphDescription, state_type: str) -> bool:
+    inner = (node.graph for node in graph.nodes if node.graph)
+    return graph.state_type == state_type or any(_has_state(each, state_type) for each in inner)
 
 
 def _description(app: Runnable[Any, Any]) -> str:

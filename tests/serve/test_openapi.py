@@ -26,6 +26,11 @@ CHECKS = (
 CONFIG = """
 [parameters]
 "path.thread_id" = "known"
+"body.model" = "chat"
+
+[[operations]]
+include-method = "DELETE"
+parameters = { "path.thread_id" = "spare" }
 """
 
 
@@ -71,18 +76,12 @@ def test_schemathesis_finds_nothing(tmp_path):
     host.mount("/ai", create_app(graphs, allow_update=True))
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     with serving(host) as url:
-        body = {"input": [], "thread_id": "known"}
-        assert httpx.post(f"{url}/ai/graphs/notes/invoke", json=body).json()["status"] == "paused"
+        for thread_id in "known", "spare":
+            body = {"input": [], "thread_id": thread_id}
+            assert "interrupts" in httpx.post(f"{url}/ai/graphs/notes/invoke", json=body).json()
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/ai/openapi.json"]
         command += ["--checks", CHECKS, "--seed", "1", "--max-examples", "10", "--mode", "all"]
         command += ["--phases", "fuzzing", "--suppress-health-check", "all", "--no-shrink"]
-        # Deleting the known thread comes last, or the other routes would have none to show.
-        for selection in "--exclude-method", "--include-method":
-            ran = subprocess.run(
-                [*command, selection, "DELETE"],
-                cwd=tmp_path,
-                capture_output=True,
-                text=True,
-                check=False,
-            )
-            assert ran.returncode == 0, ran.stdout + ran.stderr
+        ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    print(ran.stdout)
+    assert ran.returncode == 0, ran.stderr

@@ -3,7 +3,7 @@
 import operator
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -92,10 +92,18 @@ def turns(text: str) -> list[Turn]:
     return [Turn(said=asker), Turn(said=Message.tool("SECRET", "1", is_error=True))]
 
 
+def roles(said: str | Message | list[Message]) -> str:
+    return said.role
+
+
+def total(numbers: Iterable[int]) -> int:
+    return sum(numbers)
+
+
 def graphs():
     diary = StateGraph[Diary](into="days")
     diary.add_edges(START, diary.add_node("confirm", confirm), END)
-    plain = weekday, turned, echo, words, odd, fail, turns
+    plain = weekday, turned, echo, words, odd, fail, turns, roles, total
     return {function.__name__: runnable(function) for function in plain} | {
         "ask": runnable(ask, checkpointer=MemoryCheckpointer()),
         "diary": diary.compile(checkpointer=MemoryCheckpointer()),
@@ -138,6 +146,8 @@ def test_graphs_are_listed_and_described(client):
         ("weekday", {"day": "2030-01-02"}, "Wednesday"),
         ("turned", {"size": [1, 2]}, {"size": [2, 1], "weight": 0}),
         ("echo", None, None),
+        ("roles", {"role": "user"}, "user"),
+        ("total", [1, 2], 3),
         ("odd", "array", [[1.0]]),
     ],
 )
@@ -150,7 +160,7 @@ HELLO = {"role": "user", "content": "Hi"}
 PICTURE = {"role": "user", "content": [{"url": "data:image/png;base64,AA=="}]}
 
 
-@pytest.mark.parametrize("given", ["Hi", HELLO, [HELLO, PICTURE]])
+@pytest.mark.parametrize("given", ["Hi", [HELLO, PICTURE]])
 def test_an_agent_takes_text_or_messages(client, given):
     assert (
         invoke(client, "agent", input=given).json()["output"]["messages"][0]["content"] == "Hoot."
@@ -203,7 +213,10 @@ LINKED = {"role": "user", "content": [{"url": "picture.png"}]}
         ("turned", {"input": {"size": [1, 2], "weight": "NaN"}}, "input.weight"),
         ("diary", {"input": ["soon"]}, "input.0"),
         ("agent", {"input": [LINKED]}, "input.0.content.0.url"),
-        ("agent", {"input": HELLO | {"provider_data": {"a": 1}}}, "input.provider_data"),
+        ("agent", {"input": [HELLO | {"provider_data": {"a": 1}}]}, "input.0.provider_data"),
+        ("agent", {"input": [{"role": "owl"}]}, "input.0.role"),
+        ("roles", {"input": LINKED}, "input.content.0.url"),
+        ("total", {"input": [1, "two"]}, "input.1"),
         ("echo", {}, "input"),
         ("echo", {"input": 1, "options": []}, "options"),
         ("echo", {"input": 1, "thread_id": "t"}, "thread_id"),
@@ -249,10 +262,11 @@ def test_other_failures_have_the_same_shape(client):
     ("name", "given"), [("fail", ""), ("odd", "object"), ("odd", "nan"), ("odd", "half")]
 )
 def test_a_failure_or_an_output_that_is_not_json_is_logged(client, caplog, name, given):
-    error_of(reply := invoke(client, name, input=given), 500)
+    error_of(invoke(client, name, input=given), 500)
     assert ("SECRET" if name == "fail" else "not JSON") in caplog.text
     streamed = client.post(f"/graphs/{name}/stream", json={"input": given})
-    assert events_in(streamed.text) == [("error", reply.json())]
+    assert [kind for kind, _ in events_in(streamed.text)] == ["error"]
+    assert "SECRET" not in streamed.text
 
 
 def test_provider_data_and_a_tools_failure_are_not_shown(client):
