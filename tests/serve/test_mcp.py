@@ -21,12 +21,15 @@ from mcp.shared.exceptions import MCPError
 from pydantic import BaseModel
 
 from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall, mcp_tools, tool
-from edgewise.compose import END, START, Chain, Context, Graph, runnable
+from edgewise.compose import END, START, Chain, Context, Graph, each, runnable
 from edgewise.compose.checkpoint import MemoryCheckpointer
 from edgewise.serve import create_app, shut_down
 from serve.harness import serving
 
-pytestmark = pytest.mark.anyio
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
 
 
 @pytest.fixture(params=["legacy", "auto"])
@@ -223,7 +226,7 @@ async def test_questions_at_once_and_in_turn(mode):
     async def person(context, params):
         return types.ElicitResult(action="accept", content={"value": f"{params.message}!"})
 
-    app = Chain[list[str]]().each(ask).compile(checkpointer=MemoryCheckpointer())
+    app = Chain[list[str]]().then(each(ask)).compile(checkpointer=MemoryCheckpointer())
     result = await called(app, mode, person, ["a", "b"])
     assert result.structured_content == {"result": ["a!!", "b!!"]}
 
@@ -368,7 +371,7 @@ def test_sessions_are_bounded(monkeypatch):
     monkeypatch.setattr("edgewise.serve.mcp_sessions.MAX_SESSIONS", 2)
     with serving(create_app({"g": runnable(shout)})) as url, ExitStack() as stack:
         sessions = [stack.enter_context(session_at(url)) for _ in range(3)]
-        assert [each.opened.status_code for each in sessions] == [200, 200, 503]
+        assert [one.opened.status_code for one in sessions] == [200, 200, 503]
 
 
 def test_shutting_down_ends_a_session_that_waits_for_an_answer():
