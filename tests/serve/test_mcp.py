@@ -237,6 +237,14 @@ async def test_a_bad_answer_is_asked_for_again(mode):
     assert "children" in person.asked[1].message and "size" in person.asked[2].message
 
 
+async def test_an_answer_cannot_set_provider_data():
+    hello = {"role": "user", "content": "Hello"}
+    answers = [hello | {"provider_data": {"k": 1}}], [hello]
+    person = Person(*({"value": json.dumps(answer)} for answer in answers))
+    assert not (await called(asking(list[Message]), "auto", person)).is_error
+    assert "provider_data" in person.asked[1].message
+
+
 @pytest.mark.parametrize("replies", [["decline"], ["cancel"], [{"value": "yes"}] * 3, None])
 async def test_an_unanswered_run_can_be_resumed_on_the_native_route(mode, replies):
     with serving(create_app({"g": asking(bool)})) as url:
