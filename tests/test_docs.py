@@ -157,7 +157,8 @@ def examples_by_code():
 
 
 def test_the_reference_has_exactly_the_codes_of_the_source():
-    assert set(examples_by_code()) == codes_in_source()
+    of_the_server = re.findall(r"^\| `([A-Z_]+)` \|", ERRORS.read_text("utf-8"), re.MULTILINE)
+    assert {*examples_by_code(), *of_the_server} == codes_in_source()
 
 
 def test_each_code_is_shown_by_its_example_and_has_a_fix():
@@ -210,6 +211,10 @@ async def test_the_limits_are_those_of_the_source():
         "Size of that metadata": module("compose.durable.metadata").MAX_METADATA_BYTES,
         "Levels of that": module("compose.durable.metadata").MAX_METADATA_DEPTH,
         "Tool calls": batch.parameters["limit"].default,
+        "Characters in a served thread's": module("serve.owners").MAX_ID_LENGTH,
+        "Bytes that a run sends ahead": module("serve.feed").AHEAD,
+        "Bytes of events that are kept": module("serve.kept").KEPT_FOR_A_RUN,
+        "Plain `auth`": module("serve.access")._AUTH_THREADS,
         "Bytes": module("spec.syntax").MAX_BYTES,
         "Depth of YAML": module("spec.syntax").MAX_DEPTH,
         "Values once": module("spec.syntax").MAX_VALUES,
