@@ -30,6 +30,7 @@ class _Server(uvicorn.Server):
         while not (stopping.done() or self.force_exit):
             await asyncio.wait([stopping], timeout=0.1)
         if self.force_exit:  # a second Ctrl-C
+            self.force_exit = False  # uvicorn would drop the last replies, and skip the lifespan.
             await shut_down(self._api, 0)
         await stopping
         await super().shutdown(sockets)
