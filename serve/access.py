@@ -82,7 +82,7 @@ class Access:
                 user = await anyio.to_thread.run_sync(auth, request, limiter=self._auth_threads)
             if inspect.isawaitable(user):
                 user = await user
-            if not (user is None or user is False or isinstance(user, str)):
+            if not isinstance(user, str | None) and user is not False:
                 # Its text could be the same for two users, as that of True is.
                 problem = f"auth returned a value of type {type(user).__name__}"
                 raise TypeError(f"{problem}; return the user's id as a str, or None to refuse")

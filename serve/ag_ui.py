@@ -131,7 +131,7 @@ class _Exchange:
                 yield _encoded(event)
         except Exception as error:  # A run's own error comes here too.
             refusal = refusal_for(error, run.thread_id)
-            failure = ui.RunErrorEvent(**refusal.body()["error"])
+            failure = ui.RunErrorEvent(code=refusal.code, message=refusal.message)
             yield b"".join(map(_encoded, [*transcript.end_text(), failure]))
 
     async def _events(self, run: Run, transcript: Transcript) -> AsyncIterator[ui.BaseEvent]:

@@ -33,7 +33,7 @@ def _left_to_the_run(*_: object) -> _Faults:
 _SKIPPED = dict.fromkeys(
     ["pattern", "patternProperties", "uniqueItems", "multipleOf"], _left_to_the_run
 )
-_Validator = validators.extend(
+_Validator = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator,
     {"properties": _properties, "oneOf": _KEYWORDS["anyOf"], **_SKIPPED},
 )

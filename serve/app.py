@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from ..compose import RunError, Runnable
-from ..compose.internal import check_limit
+from ..compose.internal import check_limit, check_seconds
 from . import ag_ui, graph_routes, mcp_server, openai_chat, thread_routes
 from .access import Access, Auth
 from .errors import Refusal, refusal_for
@@ -71,7 +71,7 @@ async def shut_down(api: FastAPI, grace: float = 25) -> None:
     runs = getattr(getattr(api, "state", None), "runs", None)
     if not isinstance(runs, Runs):
         raise TypeError("shut_down takes what create_app gave, not the application that mounts it")
-    await runs.shut_down(grace)
+    await runs.shut_down(check_seconds("grace", grace, zero=True))
 
 
 def _served(graphs: Mapping[str, Runnable[Any, Any]]) -> dict[str, ServedGraph]:

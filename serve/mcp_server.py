@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fastapi import FastAPI
+from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from .graphs import ServedGraph
@@ -19,7 +20,7 @@ def add_routes(api: FastAPI, graphs: Mapping[str, ServedGraph], runs: Runs) -> N
     """Serve each graph as an MCP tool."""
     endpoint = _Endpoint(graphs, runs)
     # Without GET there is no idle stream, which would carry nothing and hold up a shutdown.
-    api.router.add_route("/mcp", endpoint, methods=["POST", "DELETE"], include_in_schema=False)
+    api.router.routes.append(Route("/mcp", endpoint, methods=["POST", "DELETE"]))
     runs.after_shut_down.append(endpoint.close)
 
 

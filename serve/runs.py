@@ -83,7 +83,9 @@ class Run:
             elif type(event) is NodeFinished and not event.path:
                 output = event.output  # A resumed stream leaves out the chunks of before the pause.
 
-        arguments = execution.arguments | {"hooks": [*execution.arguments["hooks"], listen]}
+        arguments = dict[str, Any](
+            execution.arguments, hooks=[*execution.arguments["hooks"], listen]
+        )
         async with execution.graph.app.stream(execution.call.value, **arguments) as chunks:
             self.feed.chunks_made = partial(chunks_made, chunks)
             async for chunk in chunks:

@@ -74,7 +74,7 @@ def add_routes(api: FastAPI, graphs: Mapping[str, ServedGraph], runs: Runs) -> N
 
 def _typed_thread(graph: ServedGraph) -> type[Thread]:
     """The reply as the document gives it. A state may lack any field, so it has no schema."""
-    output = Union[graph.output_type, None]  # noqa: UP007  # The type may itself be None.
+    output: Any = Union[graph.output_type, None]  # noqa: UP007  # The type may itself be None.
     return create_model(f"{graph.name}.Thread", __base__=Thread, output=(output, ...))
 
 

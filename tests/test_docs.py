@@ -14,6 +14,7 @@ import re
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -70,7 +71,9 @@ def matches(expected, printed):
 
 async def run_block(block, page, names):
     with redirect_stdout(io.StringIO()) as printed:
-        result = eval(compiled(block, page), names)
+        run = partial(eval, compiled(block, page), names)
+        # A whole program starts an event loop of its own.
+        result = await anyio.to_thread.run_sync(run) if "asyncio.run(" in block.text else run()
         if inspect.iscoroutine(result):
             await result
     return printed.getvalue()

@@ -6,11 +6,12 @@ from math import inf, nan
 from pathlib import Path
 from typing import TypedDict
 
+import anyio
 import numpy
 import pytest
 
 from edgewise import components as parts
-from edgewise import fleet, visualize
+from edgewise import fleet, serve, visualize
 from edgewise.compose import (
     END,
     START,
@@ -48,6 +49,10 @@ def state_graph(**options):
     return graph(StateGraph[State], **options)
 
 
+def served(**options):
+    return serve.create_app({"same": APP}, **options)
+
+
 APP = graph().compile()
 STORED = graph().compile(checkpointer=MemoryCheckpointer())
 MODEL = parts.ScriptedChat([])
@@ -76,6 +81,8 @@ CALLED = {
     "stream.max_steps": (lambda v: list(APP.sync.stream({}, max_steps=v)), FROM_ONE, [1, None]),
     "search.limit": (lambda v: STORED.sync.threads.search(limit=v), [*FROM_ONE, None], [1]),
     "worker.limit": (lambda v: fleet.worker(None, {}, limit=v), [*FROM_ONE, None], []),
+    "create_app.max_runs": (lambda v: served(max_runs=v), [*FROM_ONE, None], [1]),
+    "create_app.max_body_size": (lambda v: served(max_body_size=v), [*FROM_ONE, None], [1]),
 }
 
 
@@ -110,6 +117,7 @@ PLAIN = {
         [10**9],
         Path(__file__).parents[1] / "README.md",
     ),
+    "shut_down.grace": (lambda v: anyio.run(serve.shut_down, served(), v), [*FINITE, None], [0]),
     **keyword(visualize.to_mermaid, "depth", FROM_ZERO, [0, None], APP),
     **keyword(visualize.to_text, "depth", FROM_ZERO, [0, None], APP),
     **keyword(visualize.render, "depth", FROM_ZERO, [], APP, "unwritten.svg"),

@@ -83,7 +83,7 @@ def create_index(db: Connection, tables: Tables) -> None:
         tables.ask(db, statement)
 
 
-def document_of(id: bytes, text: bytes, metadata: str, score: float | None = None) -> Document:
+def document_of(id: bytes, text: bytes, metadata: str, *, score: float | None = None) -> Document:
     return Document(id=id.decode(), text=text.decode(), metadata=json.loads(metadata), score=score)
 
 

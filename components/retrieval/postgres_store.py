@@ -295,8 +295,8 @@ class PostgresStore:
     def _passages(self, db: Connection, rankings: list[Ranking]) -> list[list[Document]]:
         select = "SELECT number, id, text, metadata FROM {passages} WHERE number = ANY(%(numbers)s)"
         numbers = [number for ranking in rankings for number, _ in ranking]
-        rows = {row[0]: row[1:] for row in self._ask(db, select, numbers=numbers)}
-        return [[document_of(*rows[n], score) for n, score in hits] for hits in rankings]
+        rows = {number: row for number, *row in self._ask(db, select, numbers=numbers)}
+        return [[document_of(*rows[n], score=score) for n, score in hits] for hits in rankings]
 
     def close(self) -> None:
         self._db.close()

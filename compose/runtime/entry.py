@@ -132,7 +132,8 @@ class Entry:
             problem = f"on_start is {on_start!r:.80}; give a plain function of no arguments"
             raise RunError("BAD_OPTION", problem)
         # Only a storage knows when the run has its thread. Any other run starts at once.
-        run.on_start, self.on_start = (on_start, None) if storage else (None, on_start)
+        run.on_start = on_start if storage else None
+        self.on_start = None if storage else on_start
         self.storage, run.call = storage, self.node_run
         self.node_run.state, self.state = _state(node, state), state
         self.options: list[tuple[Path, object]] = []
