@@ -1,5 +1,6 @@
 """AG-UI, the protocol of agent front ends, at `POST /graphs/{name}/ag-ui`."""
 
+import json
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,29 +9,22 @@ from ag_ui.encoder import EventEncoder
 from fastapi import FastAPI, Request, Response
 
 from ..components import Message, Reply
-from ..compose import Interrupt, RunError, Snapshot
+from ..compose import Interrupt, Snapshot
 from .access import user_of
 from .ag_ui_events import Transcript
 from .ag_ui_turns import Turn, turn_for, up_to_question
 from .conversation import Answer, gives_text, takes
-from .errors import refusal_for
+from .errors import refusal_for, refusing
 from .graphs import ServedGraph, to_json
 from .inputs import bad_input, read_body
+from .openapi import DATA_EVENTS
 from .owners import Owner
 from .runs import Paused, Run, Runs, event_stream
 
 _ENCODER = EventEncoder()
 _EVENTS = {
     "description": "AG-UI events, from RUN_STARTED to RUN_FINISHED or RUN_ERROR.",
-    "content": {
-        "text/event-stream": {
-            "itemSchema": {
-                "type": "object",
-                "required": ["data"],
-                "properties": {"data": {"type": "string", "contentMediaType": "application/json"}},
-            }
-        }
-    },
+    "content": DATA_EVENTS,
 }
 _BODY = {
     "required": True,
@@ -77,10 +71,8 @@ def _add_route(api: FastAPI, graph: ServedGraph, runs: Runs) -> None:
             problem = f"graph {graph.name!r} takes neither messages nor text, as AG-UI needs"
             raise bad_input(f"{problem}; use /graphs/{graph.name}/stream")
         body = await read_body(request, ui.RunAgentInput)
-        try:
+        with refusing(body.thread_id):
             return await _Exchange(graph, request, body).respond(runs)
-        except Exception as error:
-            raise refusal_for(error, body.thread_id) from None
 
 
 class _Exchange:
@@ -110,14 +102,7 @@ class _Exchange:
         return Response(b"".join(map(_encoded, events)), media_type=_ENCODER.get_content_type())
 
     async def _thread(self) -> Snapshot | None:
-        if self._stored_id is None:
-            return None
-        try:
-            return await self._graph.app.threads.get(self._stored_id)
-        except RunError as error:
-            if error.code != "UNKNOWN_THREAD":
-                raise
-            return None
+        return await self._graph.find_thread(self._stored_id) if self._stored_id else None
 
     async def _lines(self, run: Run, turn: Turn) -> AsyncIterator[bytes]:
         yield _encoded(ui.RunStartedEvent(**self._ids))
@@ -140,8 +125,8 @@ class _Exchange:
             value, events = happened.value, list[ui.BaseEvent]()
             if happened.kind == "error":
                 raise value
-            if happened.kind == "emitted":
-                yield ui.CustomEvent(name="emitted", value=to_json(value))
+            if happened.kind in ("emitted", "dropped"):
+                yield ui.CustomEvent(name=happened.kind, value=json.loads(happened.data))
             elif happened.kind != "chunk":
                 thread = await self._thread()
                 if isinstance(value, Paused):

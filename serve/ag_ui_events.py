@@ -8,7 +8,7 @@ from ag_ui import core as ui
 
 from ..components import Message, Reply, ToolCall
 from ..compose import Interrupt, concat
-from .graphs import TOOL_FAILED, to_json
+from .graphs import TOOL_FAILED, is_approval, to_json
 
 # In a call's id, it stands before what the server added to make the id the only one.
 _COPY_MARK = "~"
@@ -121,11 +121,6 @@ class Transcript:
         self._call_ids.add(call_id)
         self._waiting[_stem(call_id)].append(call_id)
         return call_id
-
-
-def is_approval(interrupt: Interrupt) -> bool:
-    """Whether this is the question of a tool with `approve=`."""
-    return isinstance(interrupt.payload, ToolCall) and interrupt.expect == "bool | str | ToolCall"
 
 
 def _stem(call_id: str | None) -> str:

@@ -15,11 +15,9 @@ from ag_ui import core as ui
 from ..components import FilePart, ImagePart, Message, TextPart
 from ..compose import Resume, Snapshot
 from ..compose.internal import reduced_inputs
-from .ag_ui_events import is_approval
-from .bodies import answer_text
 from .conversation import as_input
 from .errors import Refusal, known_refusal
-from .graphs import ServedGraph
+from .graphs import ServedGraph, is_approval
 from .inputs import bad_input
 from .runs import Call
 
@@ -171,7 +169,7 @@ def _resume(entries: Sequence[ui.ResumeEntry], thread: Snapshot) -> Resume:
             raise Refusal(422, "BAD_ANSWER", f"resume.{at}.interruptId: {problem}")
         if interrupt.takes_answer:
             answer = entry.payload if entry.status == "resolved" else False
-            answers[interrupt.id] = answer_text(answer, f"resume.{at}.payload")
+            answers[interrupt.id] = json.dumps(answer)
     return Resume.from_json(answers=answers)
 
 

@@ -1,16 +1,14 @@
 """The body of `invoke` and `stream`, and the call that it asks for."""
 
 import json
-from contextlib import suppress
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from ..components import Message
 from ..compose import Resume
 from ..compose.internal import NO_ANSWER
-from .graphs import ServedGraph, objects_in
-from .inputs import bad_input, check_input
+from .graphs import ServedGraph
+from .inputs import bad_input
 from .runs import Call
 
 
@@ -62,19 +60,7 @@ def _resume(given: ResumeBody, graph: ServedGraph, allow_update: bool) -> Resume
         raise bad_input("resume.update: a client may change the state only with allow_update=True")
     answers = given.answers or {}
     return Resume.from_json(
-        answer_text(given.value, "resume.value") if has_value else NO_ANSWER,
-        answers={key: answer_text(each, "resume.answers") for key, each in answers.items()},
+        json.dumps(given.value) if has_value else NO_ANSWER,
+        answers={key: json.dumps(each) for key, each in answers.items()},
         update=graph.parse_update(given.update) if given.update else None,
     )
-
-
-def answer_text(answer: JsonValue, place: str) -> str:
-    """A client's answer as text for `Resume.from_json`, or a 422 `Refusal`.
-
-    Only the node knows the type that it expects, so whatever would make a message is checked.
-    """
-    for part in objects_in(answer):
-        if "role" in part:
-            with suppress(ValidationError):
-                check_input(Message.model_validate(part), place)
-    return json.dumps(answer)

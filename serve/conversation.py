@@ -14,7 +14,7 @@ from ..components.cutoffs import early_end, is_declined
 from ..components.hints import members
 from ..components.replies import Speech
 from .errors import Refusal
-from .graphs import ServedGraph
+from .graphs import TOOL_FAILED, ServedGraph
 from .inputs import bad_input
 
 Intake = Literal["messages", "field", "message", "text"]
@@ -91,6 +91,8 @@ class Answer:
         if isinstance(chunk, str):
             return [Message.assistant(chunk)]
         if isinstance(chunk, Message):
+            if chunk.role == "tool" and chunk.is_error:  # Its text may be that of an exception.
+                return [Message.assistant(TOOL_FAILED)]
             return [chunk.model_copy(update={"role": "assistant"})]
         if isinstance(chunk, Reply):
             return chunk.messages

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from urllib.parse import quote
 
 from starlette.responses import Response
@@ -55,6 +56,15 @@ def refusal_for(error: BaseException, thread_id: str | None = None) -> Refusal:
         return refusal
     log.error("a request failed", exc_info=error)
     return Refusal(500, "SERVER_ERROR", "the request failed; the server's log says why", thread_id)
+
+
+@contextmanager
+def refusing(thread_id: str | None) -> Iterator[None]:
+    """Replace the block's exception, whose text may hold a stored id or the store's address."""
+    try:
+        yield
+    except Exception as error:
+        raise refusal_for(error, thread_id) from None
 
 
 def known_refusal(code: str, thread_id: str | None) -> Refusal:

@@ -10,7 +10,7 @@ from ..compose import Interrupt
 from .errors import Refusal
 from .graphs import interrupt_json, to_json
 
-Kind = Literal["chunk", "emitted", "finished", "paused", "error"]
+Kind = Literal["chunk", "emitted", "dropped", "finished", "paused", "error"]
 
 _EVENT_OVERHEAD = 200  # the bytes that Python needs for an event, beside its data
 

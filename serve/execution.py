@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from ..compose import Interrupted, Resume, RunError
-from .answers import check_answers
+from .answers import check_answers, has_answers
 from .errors import Refusal, known_refusal, log, refusal_for, run_failed
 from .events import Ending, Finished, Paused
 from .graphs import ServedGraph
@@ -63,6 +63,10 @@ class Execution:
         self._stopped_by = self._stopped_by or reason
         self._scope.cancel()
 
+    async def invoke(self) -> Any:
+        """Call the graph for its whole output."""
+        return await self.graph.app.invoke(self.call.value, **self.arguments)
+
     async def run(self, work: Callable[[], Awaitable[Any]]) -> Ending:
         """Await `work`, which calls the graph and returns its output."""
         with self._scope:
@@ -86,6 +90,8 @@ class Execution:
         snapshot = await self.graph.app.threads.get(self.stored_id)
         if snapshot.status != "running":
             check_answers(resume, snapshot.interrupts)
+        elif has_answers(resume):  # It may pause in a moment, at a question that was not checked.
+            raise known_refusal("THREAD_BUSY", self.thread_id)
 
     async def _discard(self, stored_id: str) -> None:
         with anyio.CancelScope(shield=True):

@@ -10,11 +10,16 @@ import anyio
 
 from .errors import log
 from .events import Kind, RunEvent, data_of, size_of
-from .kept import KEPT_FOR_A_RUN, History
+from .kept import History
 
 AHEAD = 64_000  # how many bytes a run may be ahead of a reader before it waits
+MOST_UNREAD = 32_000_000  # how far it may be ahead where it cannot wait
 PATIENCE_SECONDS = 2.0  # how long a run waits where it must not wait for ever
 _IN_FLIGHT = 8  # emitted values on their way from worker threads
+
+
+def _notice(event_id: int, count: int) -> RunEvent:
+    return RunEvent(event_id, "dropped", None, data_of({"count": count}))
 
 
 class Reader:
@@ -28,10 +33,15 @@ class Reader:
         self.unread = sum(event.size for event in self._queue)
         self.has_gap = missed is None  # so it gets only the ending, and no text with a hole in it
         self.holds_back = not self.has_gap
+        self._dropped = self._last_id = 0
 
     def put(self, event: RunEvent, *, is_last: bool = False) -> None:
         """Queue an event. A reader that the run has left too far behind gets only the last."""
-        if not (self.holds_back or is_last) and self.unread > KEPT_FOR_A_RUN:
+        if is_last and self._dropped:  # Under the id of the last event that it stands for.
+            self._queue.append(_notice(self._last_id, self._dropped))
+        self._last_id = event.id
+        if not (self.holds_back or is_last) and self.unread > MOST_UNREAD:
+            self._dropped = len(self._queue)
             self._queue.clear()
             self.unread, self.has_gap = 0, True
         if is_last or not self.has_gap:
@@ -39,6 +49,8 @@ class Reader:
             self.unread += event.size
             self._has_ending = is_last
             self._wake.set()
+        elif self._dropped:
+            self._dropped += 1
 
     async def events(self) -> AsyncIterator[RunEvent]:
         """Yield the events up to the run's last one."""
@@ -63,6 +75,7 @@ class Feed:
         self._readers: set[Reader] = set()
         self._room = asyncio.Event()
         self._has_ended = self._has_dropped = False
+        self._dropped = 0  # emitted values of whose loss the readers have yet to be told
         # An emitted value waits here for the chunks that were made before it.
         self._waiting = deque[tuple[int, object, bytes]]()
         self._waiting_size = self._chunks_sent = 0
@@ -110,6 +123,7 @@ class Feed:
     def flush(self) -> None:
         """Send the emitted values whose chunks will never come."""
         self._send_waiting(self.chunks_made())
+        self._tell_of_loss()
 
     def end(self, event: RunEvent) -> None:
         """Send the last event."""
@@ -135,13 +149,14 @@ class Feed:
     def _emit(self, value: object, data: bytes) -> None:
         if self._has_ended:
             return
-        self._leave_behind(KEPT_FOR_A_RUN)
-        if self._unread() + self._waiting_size > KEPT_FOR_A_RUN:
-            self.history.next_id()  # The gap in the ids tells the client.
+        self._leave_behind(MOST_UNREAD)
+        if self._unread() + self._waiting_size > MOST_UNREAD:
+            self._dropped += 1
             if not self._has_dropped:
                 log.warning("a run emits faster than its client reads, so some values are dropped")
             self._has_dropped = True
             return
+        self._tell_of_loss()
         self._waiting.append((self.chunks_made(), value, data))
         self._waiting_size += size_of(data)
         self._send_waiting(self._chunks_sent)
@@ -153,7 +168,14 @@ class Feed:
             self._send("emitted", value, data)
 
     def _send(self, kind: Kind, value: object, data: bytes) -> None:
-        event = RunEvent(self.history.next_id(), kind, value, data)
+        self._deliver(RunEvent(self.history.next_id(), kind, value, data))
+
+    def _tell_of_loss(self) -> None:
+        if self._dropped:
+            self._deliver(_notice(self.history.next_id(), self._dropped))
+            self._dropped = 0
+
+    def _deliver(self, event: RunEvent) -> None:
         self._keep(event)
         for reader in self._readers:
             reader.put(event)

@@ -7,7 +7,7 @@ import anyio
 from starlette.responses import Response
 
 from ..compose import Snapshot
-from .errors import Refusal, known_refusal, refusal_for, run_failed, shutting_down
+from .errors import Refusal, known_refusal, refusal_for, refusing, run_failed, shutting_down
 from .events import Ending, Finished, Paused, RunEvent, last_event
 from .feed import Feed
 from .graphs import ServedGraph
@@ -63,10 +63,8 @@ class Following:
         return [*(history.missed(self._last_seen) or ()), history.ending]
 
     async def _snapshot(self) -> Snapshot:
-        try:
+        with refusing(self._thread_id):
             return await self._graph.app.threads.get(self._stored_id)
-        except Exception as error:
-            raise refusal_for(error, self._thread_id) from None
 
     async def _outcome(
         self, snapshot: Snapshot, is_closing: Callable[[], bool]

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
 from functools import cached_property, lru_cache
 from types import new_class
 from typing import Any, Literal
@@ -13,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from typing_extensions import is_typeddict
 
 from ..components import Message, ToolCall
-from ..compose import GraphDescription, Interrupt, RunError, Runnable
+from ..compose import GraphDescription, Interrupt, RunError, Runnable, Snapshot
 from ..compose.internal import change_types, validate_json
 from .errors import Refusal, refusal_for
 from .inputs import bad_input, check_input, invalid
@@ -46,7 +47,7 @@ class ServedGraph:
                 f"cannot serve {name!r}: JSON cannot give its input, {app.describe().input_type}; "
                 "start the graph with a node that takes plain data and makes that value"
             ) from error
-        if _holds_path(self.input_schema):
+        if holds_path(self.input_schema):
             raise TypeError(
                 f"cannot serve {name!r}: its input holds a path, with which a client could name "
                 "any file of the server; take a str, and look up the file in a node"
@@ -71,12 +72,21 @@ class ServedGraph:
             parsed[name] = _parse(self._changes[name], change, place)
         return parsed
 
+    async def find_thread(self, stored_id: str) -> Snapshot | None:
+        """The thread as it is now, or `None` if the store has none with this id."""
+        try:
+            return await self.app.threads.get(stored_id)
+        except RunError as error:
+            if error.code != "UNKNOWN_THREAD":
+                raise
+            return None
+
     @cached_property
     def _changes(self) -> dict[str, TypeAdapter[Any]]:
         adapters = {}
         for name, annotation in change_types(self.app).items():
             with suppress(PydanticUserError):
-                if not _holds_path(schema_of(annotation, "validation")):
+                if not holds_path(schema_of(annotation, "validation")):
                     adapters[name] = TypeAdapter[Any](annotation)
         return adapters
 
@@ -102,7 +112,8 @@ def _is_lazy(adapter: TypeAdapter[Any]) -> bool:
     return any(part.get("type") == "generator" for part in objects_in(adapter.core_schema))
 
 
-def _holds_path(schema: dict[str, Any]) -> bool:
+def holds_path(schema: dict[str, Any]) -> bool:
+    """Whether a value of this schema could name a file of the server."""
     return any(part.get("format") in _PATH_FORMATS for part in objects_in(schema))
 
 
@@ -157,17 +168,39 @@ def to_json(value: object, *, lenient: bool = False) -> JsonValue:
 
     Messages lose their provider data, and a failed tool result loses its text, which may be that
     of an exception. What JSON cannot hold raises a 500 `Refusal`. With `lenient`, which is for
-    what is only looked at, such a part is `None` instead.
+    what is only looked at, such a part is `None` instead. `bytes` are UTF-8, as in an input.
     """
     try:
-        fallback = _listed_or_none if lenient else _listed
-        plain = to_jsonable_python(value, bytes_mode="base64", fallback=fallback)
-        text = json.dumps(plain, ensure_ascii=False, allow_nan=lenient)
-        text.encode()  # A lone surrogate fails here, and not in the middle of a reply.
+        return _converted(value, lenient)
     except Exception as error:  # The user's own serializers run in there.
-        if lenient:
-            return None
-        raise refusal_for(_NotJson(f"a {type(value).__name__} is not JSON: {error}")) from error
+        if not lenient:
+            problem = f"a {type(value).__name__} is not JSON: {error}"
+            raise refusal_for(_NotJson(problem)) from error
+    # One field, such as the bytes of an image, must not hide the rest of a state.
+    parts = _fields_of(value)
+    return None if parts is None else {key: _or_none(part) for key, part in parts.items()}
+
+
+def _or_none(value: object) -> JsonValue:
+    with suppress(Exception):
+        return _converted(value, lenient=True)
+    return None
+
+
+def _fields_of(value: Any) -> dict[str, object] | None:
+    """The fields of a dict or a dataclass. A model has its own rules for what it shows."""
+    if isinstance(value, Mapping):
+        return {key: part for key, part in value.items() if isinstance(key, str)}
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    return None
+
+
+def _converted(value: object, lenient: bool) -> JsonValue:
+    fallback = _listed_or_none if lenient else _listed
+    plain = to_jsonable_python(value, fallback=fallback)
+    text = json.dumps(plain, ensure_ascii=False, allow_nan=lenient)
+    text.encode()  # A lone surrogate fails here, and not in the middle of a reply.
     if lenient:
         plain = json.loads(text, parse_constant=lambda _: None)
     if '"provider_data"' in text:
@@ -210,6 +243,11 @@ def objects_in(data: object) -> Iterator[dict[str, Any]]:
             waiting += part.values()
         elif isinstance(part, list):
             waiting += part
+
+
+def is_approval(interrupt: Interrupt) -> bool:
+    """Whether this is the question of a tool with `approve=`."""
+    return isinstance(interrupt.payload, ToolCall) and interrupt.expect == "bool | str | ToolCall"
 
 
 def interrupt_json(interrupt: Interrupt) -> dict[str, JsonValue]:

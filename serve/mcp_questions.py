@@ -4,12 +4,11 @@ import json
 
 from mcp import types
 
-from ..components import ToolCall
 from ..compose import Interrupt
-from .graphs import interrupt_json
+from .graphs import interrupt_json, is_approval
 from .mcp_schemas import Form
 
-_YES_OR_NO = {"type": "boolean"}
+_APPROVE = {"type": "boolean", "title": "Approve"}
 _NO_FIELDS = {"type": "object", "properties": {}}
 
 
@@ -19,10 +18,9 @@ class Question:
     def __init__(self, interrupt: Interrupt) -> None:
         self._interrupt = interrupt
         schema = interrupt.schema
-        choices = (schema or {}).get("anyOf", [])
-        self._is_approval = isinstance(interrupt.payload, ToolCall) and _YES_OR_NO in choices
+        self._is_approval = is_approval(interrupt)
         if self._is_approval:
-            schema = _YES_OR_NO | {"title": "Approve"}
+            schema = _APPROVE
         self._form = None if schema is None else Form(schema or {"type": "string"})
 
     def request(self, problem: str) -> types.ElicitRequestFormParams:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from .bodies import answer_text
 from .errors import Refusal
 
 Schema = dict[str, Any]
@@ -79,7 +78,7 @@ class Form:
             except (TypeError, ValueError, RecursionError) as error:
                 problem = f"The field {name!r} takes JSON text: {error}."
                 raise Refusal(422, "BAD_ANSWER", problem) from None
-        return answer_text(self._object.unwrap(fields), "answer")
+        return json.dumps(self._object.unwrap(fields))
 
 
 def _definitions(root: Schema) -> Schema:

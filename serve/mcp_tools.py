@@ -18,7 +18,7 @@ from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from ..compose import Resume
 from .access import user_of
-from .errors import Refusal, refusal_for
+from .errors import Refusal, refusal_for, refusing
 from .graphs import ServedGraph, to_json
 from .mcp_questions import Question, as_text
 from .mcp_schemas import AsObject
@@ -133,10 +133,8 @@ class _Tool:
 
     async def _open_questions(self, request: Request, thread_id: str) -> Paused:
         stored_id = Owner(self._graph, user_of(request)).stored_id(thread_id, "requestState")
-        try:
+        with refusing(thread_id):
             thread = await self._graph.app.threads.get(stored_id)
-        except Exception as error:
-            raise refusal_for(error, thread_id) from None
         if thread.status != "paused":
             problem = f"no question is open, since the thread's status is {thread.status!r}"
             raise Refusal(409, "BAD_ANSWER", problem, thread_id)

@@ -25,6 +25,7 @@ from .openai_models import (
     ChatRequest,
     ChatUsage,
 )
+from .openapi import DATA_EVENTS
 from .runs import Call, Paused, Run, Runs, event_stream
 from .usage import UsageHook
 
@@ -32,11 +33,10 @@ _REQUEST_BODY = {
     "required": True,
     "content": {"application/json": {"schema": ChatRequest.model_json_schema()}},
 }
-_EVENT = {"type": "object", "required": ["data"], "properties": {"data": {"type": "string"}}}
 _REPLY = {
     "model": ChatCompletion,
     "description": "The answer. With `stream`, its chunks, and then [DONE] or an error.",
-    "content": {"text/event-stream": {"itemSchema": _EVENT}},
+    "content": DATA_EVENTS,
 }
 
 

@@ -13,6 +13,9 @@ from .graphs import ServedGraph
 
 Json = dict[str, Any]
 
+_DATA = {"type": "object", "required": ["data"], "properties": {"data": {"type": "string"}}}
+DATA_EVENTS = {"text/event-stream": {"itemSchema": _DATA}}  # of a protocol that names no events
+
 _GUARD_STATUSES = {
     401: "The credentials are missing or wrong.",
     403: "The Host or Origin is foreign.",
@@ -40,6 +43,11 @@ _ERROR = {
 # No class can have this name, so none of the user's is replaced.
 _ERROR_NAME = "edgewise.Error"
 _ERROR_REF = {"$ref": f"#/components/schemas/{_ERROR_NAME}"}
+_DROPPED: Json = {
+    "type": "object",
+    "required": ["count"],
+    "properties": {"count": {"type": "integer"}},
+}
 _EXACT = ConfigDict(extra="forbid")
 
 
@@ -140,7 +148,8 @@ def _add_events(paths: Json, path: str) -> None:
     reply = paths[f"{path}/invoke"]["post"]["responses"]["200"]["content"]["application/json"]
     finished, paused = reply["schema"]["anyOf"]
     # A chunk may lack fields of the output, so the output's schema does not describe it.
-    data = {"chunk": {}, "emitted": {}, "finished": finished, "paused": paused, "error": _ERROR_REF}
+    data = {"chunk": {}, "emitted": {}, "dropped": _DROPPED}
+    data |= {"finished": finished, "paused": paused, "error": _ERROR_REF}
     events = {"oneOf": [_event(name, schema) for name, schema in data.items()]}
     for other, operations in paths.items():
         if other.startswith(f"{path}/") and other.endswith("/stream"):

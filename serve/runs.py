@@ -9,9 +9,10 @@ import anyio
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ..compose import Emitted, Event, NodeFinished, Resume
-from ..compose.internal import NO_ANSWER, Loop, chunks_made
+from ..compose import Emitted, Event, NodeFinished
+from ..compose.internal import Loop, chunks_made
 from .access import user_of
+from .answers import has_answers
 from .errors import Refusal, known_refusal, log, refusal_for, shutting_down
 from .events import Ending, Finished, Outcome, Paused, RunEvent, last_event
 from .execution import Call, Execution
@@ -57,7 +58,7 @@ class Run:
         self._unread = asyncio.get_running_loop().call_later(_UNREAD_SECONDS, self.leave)
 
     async def events(self) -> AsyncIterator[RunEvent]:
-        """Yield each `chunk` and `emitted`, and then one of `finished`, `paused` and `error`."""
+        """Yield each `chunk`, `emitted` and `dropped`, and then the event that ends the run."""
         self._unread.cancel()
         try:
             async for event in self._reader.events():
@@ -121,8 +122,7 @@ class Run:
     async def _accepted(self) -> None:
         """Wait until the run owns its thread, and raise its refusal if it does not get that far."""
         await self._has_started.wait()
-        value = self._execution.call.value
-        if isinstance(value, Resume) and (value.answers or value.value is not NO_ANSWER):
+        if has_answers(self._execution.call.value):
             with anyio.move_on_after(_ANSWER_SECONDS):
                 await self._has_news.wait()
         ending = self._ending
@@ -174,8 +174,7 @@ class Runs:
             watcher = _Watcher(request, execution) if watch else None
             try:
                 await self._prepare(request, execution, hooks, None)
-                work = partial(graph.app.invoke, call.value, **execution.arguments)
-                ending = await execution.run(work)
+                ending = await execution.run(execution.invoke)
             finally:
                 self._running.discard(execution)
                 if watcher:
@@ -262,9 +261,8 @@ class Runs:
 
         async def drive() -> None:
             ending: Ending = shutting_down(run.thread_id)  # if the event loop cancels this task
-            invoke = partial(graph.app.invoke, call.value, **execution.arguments)
             try:
-                ending = await execution.run(run._stream if streams else invoke)
+                ending = await execution.run(run._stream if streams else execution.invoke)
             finally:
                 self._running.discard(execution)
                 if key:

@@ -4,8 +4,7 @@ A snapshot's `error` and a thread's events hold the text of exceptions, so no ro
 """
 
 import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Annotated, Any, Union
 
 import anyio
@@ -14,7 +13,7 @@ from pydantic import create_model
 
 from ..compose import RunError, Snapshot, ThreadInfo
 from .access import user_of
-from .errors import Refusal, refusal_for
+from .errors import Refusal, refusing
 from .graphs import ServedGraph, interrupt_json, to_json
 from .inputs import bad_input, read_body
 from .owners import Owner
@@ -95,7 +94,7 @@ class _ThreadRoutes:
         """List the caller's threads, newest created first."""
         owner, found = self._owner(request), list[ThreadInfo]()
         cursor = None if after is None else owner.stored_id(after, "after")
-        with _refusing(after):
+        with refusing(after):
             while len(found) <= limit:
                 page = await self._graph.app.threads.search(
                     owner.stored_metadata(), status, limit=limit + 1, after=cursor
@@ -111,7 +110,7 @@ class _ThreadRoutes:
     async def get_thread(self, request: Request, thread_id: str) -> Thread:
         """Give a thread's status, state and open questions."""
         owner = self._owner(request)
-        with _refusing(thread_id):
+        with refusing(thread_id):
             now = await self._snapshot(owner.stored_id(thread_id))
             moment = await anyio.to_thread.run_sync(_moment, now)
             return Thread(**_listed(owner, now.thread_id, now) | moment)
@@ -119,7 +118,7 @@ class _ThreadRoutes:
     async def delete_thread(self, request: Request, thread_id: str) -> None:
         """Remove a thread with its history. One that is running is refused."""
         stored_id = self._owner(request).stored_id(thread_id)
-        with _refusing(thread_id):
+        with refusing(thread_id):
             try:
                 await self._snapshot(stored_id)
             except RunError as error:
@@ -138,7 +137,7 @@ class _ThreadRoutes:
         """Give the thread before each step and at each stop, oldest first."""
         stored_id = self._owner(request).stored_id(thread_id)
         start = 0 if after is None else after + 1
-        with _refusing(thread_id):
+        with refusing(thread_id):
             past = await self._graph.app.threads.history(stored_id)
 
             def decode_page() -> list[PastMoment]:
@@ -154,7 +153,7 @@ class _ThreadRoutes:
         body = await read_body(request, Fork) if await request.body() else Fork()
         copy_id = secrets.token_hex(12) if body.to is None else body.to
         source, target = owner.stored_id(thread_id), owner.stored_id(copy_id, "to")
-        with _refusing(thread_id):
+        with refusing(thread_id):
             await self._snapshot(source)
             at = None if body.at is None else await self._past_snapshot(source, body.at)
             try:
@@ -162,7 +161,7 @@ class _ThreadRoutes:
             except RunError as error:
                 if error.code not in ("BAD_OPTION", "THREAD_BUSY"):
                     raise
-                if error.code == "THREAD_BUSY" or await self._exists(target):
+                if error.code == "THREAD_BUSY" or await self._graph.find_thread(target):
                     problem = f"to: thread {copy_id!r} exists; fork to another id"
                     raise Refusal(409, "THREAD_EXISTS", problem) from None
                 problem = f"thread {thread_id!r} waits inside a remote graph, or was just deleted"
@@ -173,14 +172,14 @@ class _ThreadRoutes:
     async def cancel(self, request: Request, thread_id: str) -> Stopping:
         """Ask the thread's run to stop at once, on any server. This does not wait for it."""
         stored_id = self._owner(request).stored_id(thread_id)
-        with _refusing(thread_id):
+        with refusing(thread_id):
             await self._snapshot(stored_id)
             return Stopping(requested=await self._graph.app.threads.cancel(stored_id))
 
     async def pause(self, request: Request, thread_id: str) -> Stopping:
         """Ask the thread's run to start no more nodes, on any server. This does not wait for it."""
         stored_id = self._owner(request).stored_id(thread_id)
-        with _refusing(thread_id):
+        with refusing(thread_id):
             await self._snapshot(stored_id)
             return Stopping(requested=await self._graph.app.threads.pause(stored_id))
 
@@ -205,31 +204,11 @@ class _ThreadRoutes:
         _ = now.metadata  # `get` itself refuses no graph.
         return now
 
-    async def _exists(self, stored_id: str) -> bool:
-        try:
-            await self._graph.app.threads.get(stored_id)
-        except RunError as error:
-            if error.code != "UNKNOWN_THREAD":
-                raise
-            return False
-        return True
-
     async def _past_snapshot(self, stored_id: str, index: int) -> Snapshot:
         past = await self._graph.app.threads.history(stored_id)
         if not -len(past) <= index < len(past):
             raise bad_input(f"at: the history has {len(past)} items, and the first has index 0")
         return past[index]
-
-
-@contextmanager
-def _refusing(thread_id: str | None) -> Iterator[None]:
-    """Replace the block's exception, whose text may hold a stored id or the store's address."""
-    try:
-        yield
-    except Refusal:
-        raise
-    except Exception as error:
-        raise refusal_for(error, thread_id) from None
 
 
 def _listed(owner: Owner, stored_id: str, thread: Snapshot | ThreadInfo) -> dict[str, Any]:

@@ -224,7 +224,6 @@ LINKED = {"role": "user", "content": [{"url": "picture.png"}]}
         ("ask", {"input": "", "detach": "no"}, "detach"),
         ("ask", {"input": "", "resume": {}}, "resume"),
         ("ask", {"resume": {}}, "thread_id"),
-        ("ask", {"thread_id": "t", "resume": {"value": LINKED}}, "resume.value.content.0.url"),
         ("ask", {"thread_id": "t", "resume": {"value": 1, "answers": {}}}, "resume"),
         ("ask", {"thread_id": "t", "resume": {"drop_options": []}}, "resume.drop_options"),
         ("diary", {"thread_id": "t", "resume": {"update": {"note": ""}}}, "resume.update"),

@@ -334,7 +334,7 @@ def test_a_slow_reader_costs_bounded_memory(source, monkeypatch):
     assert kinds[-1] == "finished"
     sent = kinds.count("chunk" if source == "chunks" else "emitted")
     if source == "loop":  # It cannot be made to wait, so what does not fit is dropped.
-        assert 0 < sent < count / 2
+        assert 0 < sent < count and "dropped" in kinds
     else:
         assert before < count / 2 and sent == count
 
