@@ -19,7 +19,7 @@ _EXTRAS = {
     "openai": ["numpy", "openai"],
     "otel": ["opentelemetry-api"],
     "postgres": ["numpy", "psycopg", "psycopg-pool"],
-    "serve": ["ag-ui-protocol", "fastapi", "mcp", "uvicorn"],
+    "serve": ["ag-ui-protocol", "fastapi", "jsonschema", "mcp", "uvicorn"],
     "temporal": ["psycopg", "psycopg-pool", "temporalio"],
 }
 
