@@ -80,4 +80,5 @@ nav:
       - api/edgewise.components.md
       - api/edgewise.visualize.md
       - api/edgewise.spec.md
+      - api/edgewise.serve.md
       - api/edgewise.fleet.md
