@@ -4,23 +4,21 @@ This is middleware because FastAPI's dependencies run after a body is parsed, an
 OpenAPI document nor a route of another library.
 """
 
-import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from typing import cast
 
-import anyio
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..compose import RunError
 from ..compose.internal import check_limit
+from .callbacks import Callback
 from .errors import Refusal, log
 from .hosts import Hosts
 
 Auth = Callable[[Request], str | Awaitable[str | None] | None]
 
 _USER = "edgewise.user"  # a key of the ASGI scope
-_AUTH_THREADS = 40
 
 
 def user_of(request: HTTPConnection) -> str | None:
@@ -42,13 +40,10 @@ class Access:
             hint = "give a function that takes the request, and returns a user's id or None"
             raise RunError("BAD_OPTION", f"auth is of type {type(auth).__name__}; {hint}")
         self._app = app
-        self._auth = auth
-        self._is_auth_async = inspect.iscoroutinefunction(auth)
+        self._auth = None if auth is None else Callback(auth)
         checks_hosts = auth is None or allowed_hosts is not None
         self._hosts = Hosts(allowed_hosts or ()) if checks_hosts else None
         self._max_body_size = check_limit("max_body_size", max_body_size)
-        # A limiter of its own keeps slow plain functions elsewhere from locking every user out.
-        self._auth_threads = anyio.CapacityLimiter(_AUTH_THREADS)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or _is_health_check(scope):
@@ -73,15 +68,9 @@ class Access:
         else:
             await self._app(scope, receive, send)
 
-    async def _user(self, auth: Auth, request: Request) -> str:
-        user: object
+    async def _user(self, auth: Callback, request: Request) -> str:
         try:
-            if self._is_auth_async:
-                user = auth(request)
-            else:
-                user = await anyio.to_thread.run_sync(auth, request, limiter=self._auth_threads)
-            if inspect.isawaitable(user):
-                user = await user
+            user = await auth(request)
             if not isinstance(user, str | None) and user is not False:
                 # Its text could be the same for two users, as that of True is.
                 problem = f"auth returned a value of type {type(user).__name__}"

@@ -5,7 +5,7 @@ decides what is new, and the client's tool calls, results and instructions never
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -15,7 +15,7 @@ from ag_ui import core as ui
 from ..components import FilePart, ImagePart, Message, TextPart
 from ..compose import Resume, Snapshot
 from ..compose.internal import reduced_inputs
-from .conversation import as_input
+from .conversation import as_input, field_of
 from .errors import Refusal, known_refusal
 from .graphs import ServedGraph, is_approval
 from .inputs import bad_input
@@ -100,11 +100,7 @@ def _new_call(graph: ServedGraph, body: ui.RunAgentInput, messages: list[Message
 def _kept_messages(graph: ServedGraph, thread: Snapshot) -> list[Message]:
     """The conversation to which the graph adds its input. It is empty if the graph keeps none."""
     state = thread.state
-    fields = state if isinstance(state, Mapping) else None
-    values = (
-        getattr(state, name, None) if fields is None else fields.get(name)
-        for name in reduced_inputs(graph.app)
-    )
+    values = (field_of(state, name) for name in reduced_inputs(graph.app))
     lists = (value for value in values if isinstance(value, list | tuple))
     return [each for value in lists for each in value if isinstance(each, Message)]
 

@@ -96,9 +96,9 @@ class Answer:
             return [chunk.model_copy(update={"role": "assistant"})]
         if isinstance(chunk, Reply):
             return chunk.messages
-        if self._reads_text_field and (text := _field(chunk, "text")) is not None:
+        if self._reads_text_field and (text := field_of(chunk, "text")) is not None:
             return self.messages_of(text)
-        added = _added(_field(chunk, "messages") or [], self._asked)
+        added = _added(field_of(chunk, "messages") or [], self._asked)
         # A state's messages are whole, and the finish reason keeps each apart from the next.
         return [each if each.finish_reason else _stopped(each) for each in added]
 
@@ -194,5 +194,6 @@ def _field_type(hint: Any, name: str) -> object:
     return None
 
 
-def _field(record: object, name: str) -> Any:
+def field_of(record: object, name: str) -> Any:
+    """A field of a mapping or an object, or `None` if it has none of that name."""
     return record.get(name) if isinstance(record, Mapping) else getattr(record, name, None)

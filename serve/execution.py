@@ -1,6 +1,5 @@
 """One served call of a graph, from the moment that it has a slot to the way that it ended."""
 
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +11,9 @@ from .answers import check_answers, has_answers
 from .errors import Refusal, known_refusal, log, refusal_for, run_failed
 from .events import Ending, Finished, Paused
 from .graphs import ServedGraph
+from .inputs import bad_input
 from .kept import ThreadKey
-from .owners import Owner
+from .owners import Owner, new_thread_id
 
 _BAD_UPDATE = "STATE_MISMATCH", "TYPE_MISMATCH", "UNKNOWN_FIELD"
 _FROM_OUTSIDE = "RUN_STOPPED", "CHECKPOINT_FAILED", "FLEET_UNAVAILABLE"
@@ -41,16 +41,14 @@ class Execution:
         self.graph, self.user, self.call = graph, user, call
         self.thread_id = call.thread_id
         if self.thread_id is None and (graph.is_stored or call.detach):
-            self.thread_id = os.urandom(12).hex()
+            self.thread_id = new_thread_id()
         self.key: ThreadKey | None = None
         self.stored_id: str | None = None
         self.arguments: dict[str, Any] = {}  # of the call of the graph
         if self.thread_id is not None:
             owner = Owner(graph, user)
-            self.key, stored_id = (
-                (graph.name, user, self.thread_id),
-                owner.stored_id(self.thread_id),
-            )
+            self.key = graph.name, user, self.thread_id
+            stored_id = owner.stored_id(self.thread_id)
             if graph.is_stored:
                 self.stored_id = self.arguments["thread_id"] = stored_id
                 self.arguments["metadata"] = owner.stored_metadata(call.metadata)
@@ -145,9 +143,9 @@ def _check(graph: ServedGraph, call: Call) -> None:
     is_resume = type(call.value) is Resume
     if graph.is_stored:
         if is_resume and call.thread_id is None:
-            raise Refusal(422, "BAD_INPUT", "thread_id: give the id of the thread to resume")
+            raise bad_input("thread_id: give the id of the thread to resume")
     # The id of a detached run only names its kept events, which need no store.
     elif is_resume or call.metadata or (call.thread_id is not None and not call.detach):
         field = "resume" if is_resume else "metadata" if call.metadata else "thread_id"
         problem = f"{field}: graph {graph.name!r} keeps no threads, so leave this field out"
-        raise Refusal(422, "BAD_INPUT", problem)
+        raise bad_input(problem)

@@ -7,10 +7,11 @@ import anyio
 from starlette.responses import Response
 
 from ..compose import Snapshot
-from .errors import Refusal, known_refusal, refusal_for, refusing, run_failed, shutting_down
+from .errors import known_refusal, refusal_for, refusing, run_failed, shutting_down
 from .events import Ending, Finished, Paused, RunEvent, last_event
 from .feed import Feed
 from .graphs import ServedGraph
+from .inputs import bad_input
 from .kept import History, Kept, ThreadKey, microseconds
 from .owners import Owner
 from .sse import EventStream, sse
@@ -30,7 +31,7 @@ class Following:
         text = str(last_event_id or 0)
         if not (text.isascii() and text.isdigit() and len(text) < 20):
             problem = "Last-Event-ID: give the id of an event from this server, or leave it out"
-            raise Refusal(422, "BAD_INPUT", problem)
+            raise bad_input(problem)
         self._last_seen = int(text)
 
     async def response(

@@ -38,13 +38,14 @@ class ServedGraph:
         self.name = name
         self.app = app
         self.is_stored = _is_stored(app)
-        self.description = _description(app)
+        described = app.describe()
+        self.description = _description(described)
         try:
             self._input = TypeAdapter[Any](app.input_type)
             self.input_schema = self._input.json_schema()
         except PydanticUserError as error:
             raise TypeError(
-                f"cannot serve {name!r}: JSON cannot give its input, {app.describe().input_type}; "
+                f"cannot serve {name!r}: JSON cannot give its input, {described.input_type}; "
                 "start the graph with a node that takes plain data and makes that value"
             ) from error
         if holds_path(self.input_schema):
@@ -52,7 +53,7 @@ class ServedGraph:
                 f"cannot serve {name!r}: its input holds a path, with which a client could name "
                 "any file of the server; take a str, and look up the file in a node"
             )
-        self.output_type: Any = _output_type(app)
+        self.output_type: Any = _output_type(app.output_type, described)
         try:
             self.output_schema = schema_of(self.output_type, "serialization")
         except PydanticUserError:  # Its values may still be JSON, as those of a NumPy array are.
@@ -142,9 +143,8 @@ def _is_stored(app: Runnable[Any, Any]) -> bool:
     return True
 
 
-def _output_type(app: Runnable[Any, Any]) -> Any:
+def _output_type(declared: Any, graph: GraphDescription) -> Any:
     """A state that is a `TypedDict` lacks the fields that no node has written, whatever it says."""
-    declared, graph = app.output_type, app.describe()
     if not (is_typeddict(declared) and _has_state(graph, graph.output_type)):
         return declared
     optional = with_config(json_schema_extra=lambda schema: schema.pop("required", None))
@@ -156,9 +156,8 @@ def _has_state(graph: GraphDescription, state_type: str) -> bool:
     return graph.state_type == state_type or any(_has_state(each, state_type) for each in inner)
 
 
-def _description(app: Runnable[Any, Any]) -> str:
+def _description(graph: GraphDescription) -> str:
     """The docstring of a lone function or component, or else the graph's types."""
-    graph = app.describe()
     doc = graph.nodes[1].doc if graph.kind == "node" else None
     return doc or f"Takes {graph.input_type} and gives {graph.output_type}."
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .errors import Refusal
+from .inputs import bad_input
 
 Schema = dict[str, Any]
 
@@ -41,7 +42,7 @@ class AsObject:
             return fields
         if list(fields) != [self._key]:
             problem = f"Give exactly one field, {self._key!r}, in place of {list(fields)!r:.200}."
-            raise Refusal(422, "BAD_INPUT", problem)
+            raise bad_input(problem)
         return fields[self._key]
 
 

@@ -20,6 +20,7 @@ from ..compose import Resume
 from .access import user_of
 from .errors import Refusal, refusal_for, refusing
 from .graphs import ServedGraph, to_json
+from .inputs import bad_input
 from .mcp_questions import Question, as_text
 from .mcp_schemas import AsObject
 from .owners import Owner
@@ -128,7 +129,7 @@ class _Tool:
     async def _recall(self, request: Request, state: str) -> _Asking:
         parts = re.fullmatch(r"([0-9]):(.+)", state)
         if not parts or not self._graph.is_stored:
-            raise Refusal(422, "BAD_INPUT", "requestState: send it back as this tool gave it")
+            raise bad_input("requestState: send it back as this tool gave it")
         return _Asking(await self._open_questions(request, parts[2]), int(parts[1]))
 
     async def _open_questions(self, request: Request, thread_id: str) -> Paused:

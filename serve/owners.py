@@ -6,18 +6,25 @@ is empty without `auth`. Stores keep these ids, so a change to the form needs a 
 """
 
 import re
+import secrets
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
 from .errors import Refusal
 from .graphs import ServedGraph
+from .inputs import bad_input
 
 MAX_ID_LENGTH = 200
 
 _VERSION = "v1"
 _OWNER_KEY = "edgewise.owner"  # A store cannot search by the start of an id, but can by metadata.
 _UNFIT_FOR_PATH = re.compile(r"[/\x00-\x1f\x7f-\x9f\ud800-\udfff]|\A\.\.?\Z")
+
+
+def new_thread_id() -> str:
+    """Make the id of a thread that its client has not named."""
+    return secrets.token_hex(12)
 
 
 class Owner:
@@ -30,10 +37,10 @@ class Owner:
         """Return the store's id for a client's. One that no URL could name is a 422 for `field`."""
         if not 0 < len(thread_id) <= MAX_ID_LENGTH:
             problem = f"an id has 1 to {MAX_ID_LENGTH} characters, not {len(thread_id):,}"
-            raise Refusal(422, "BAD_INPUT", f"{field}: {problem}")
+            raise bad_input(f"{field}: {problem}")
         if unfit := _UNFIT_FOR_PATH.search(thread_id):
             problem = f"{unfit[0]!a} cannot stand in the path of a URL; choose another id"
-            raise Refusal(422, "BAD_INPUT", f"{field}: {problem}")
+            raise bad_input(f"{field}: {problem}")
         return self._prefix + thread_id
 
     def owns(self, stored_id: str) -> bool:
@@ -50,7 +57,7 @@ class Owner:
         """Return a client's metadata with the mark by which a search finds this owner's threads."""
         if metadata and _OWNER_KEY in metadata:
             problem = f"the key {_OWNER_KEY!r} is the server's own; choose another"
-            raise Refusal(422, "BAD_INPUT", f"metadata: {problem}")
+            raise bad_input(f"metadata: {problem}")
         return {**(metadata or {}), _OWNER_KEY: self._prefix}
 
     def shown_metadata(self, stored: Mapping[str, Any]) -> dict[str, Any]:

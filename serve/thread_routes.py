@@ -3,7 +3,6 @@
 A snapshot's `error` and a thread's events hold the text of exceptions, so no route reads them.
 """
 
-import secrets
 from collections.abc import Mapping
 from typing import Annotated, Any, Union
 
@@ -16,7 +15,7 @@ from .access import user_of
 from .errors import Refusal, refusing
 from .graphs import ServedGraph, interrupt_json, to_json
 from .inputs import bad_input, read_body
-from .owners import Owner
+from .owners import Owner, new_thread_id
 from .runs import Runs
 from .thread_models import (
     Fork,
@@ -151,7 +150,7 @@ class _ThreadRoutes:
         """Copy a thread, whole or up to an item of its history."""
         owner = self._owner(request)
         body = await read_body(request, Fork) if await request.body() else Fork()
-        copy_id = secrets.token_hex(12) if body.to is None else body.to
+        copy_id = new_thread_id() if body.to is None else body.to
         source, target = owner.stored_id(thread_id), owner.stored_id(copy_id, "to")
         with refusing(thread_id):
             await self._snapshot(source)

@@ -218,7 +218,7 @@ async def test_the_limits_are_those_of_the_source():
         "Bytes that a run sends ahead": module("serve.feed").AHEAD,
         "Bytes of events that are kept": module("serve.kept").KEPT_FOR_A_RUN,
         "Bytes of emitted": module("serve.feed").MOST_UNREAD,
-        "Plain `auth`": module("serve.access")._AUTH_THREADS,
+        "Plain `auth`": module("serve.callbacks").THREADS,
         "Bytes": module("spec.syntax").MAX_BYTES,
         "Depth of YAML": module("spec.syntax").MAX_DEPTH,
         "Values once": module("spec.syntax").MAX_VALUES,
