@@ -100,12 +100,13 @@ class _Load:
             else:
                 self.skip(file, "no reader knows its ending; readers= adds one")
         # A file goes by its own name rather than that of a link to it.
+        real = {file: os.path.realpath(file) for file in files}
         names: dict[str, Path] = {}
         for file in sorted(files, key=os.path.islink):
-            names.setdefault(os.path.realpath(file), file)
+            names.setdefault(real[file], file)
         documents: list[Document] = []
         for file in files:
-            name = names.get(os.path.realpath(file), file)
+            name = names[real[file]]
             if name != file:
                 self.skip(file, f"it is the same file as {_source(name)}")
                 continue

@@ -47,19 +47,7 @@ def mark_rtf(data: bytes) -> bytes:
 def mark_archive(kind: str, archive: zipfile.ZipFile, markup: list[str]) -> bytes | None:
     """A copy of an archive with marks in its `markup` parts, or None if it needs none."""
     parts = {name: _read(archive, name) for name in markup}
-    styles = {
-        style["name"]: _mark(style)
-        for part in parts.values()
-        for style in _ODT_STYLE.finditer(part)
-    }
-
-    def marked(part: bytes) -> bytes:
-        if kind == "odt":
-            return _ODT_SPAN.sub(lambda span: _around(span, styles.get(span["name"], b"")), part)
-        pattern = re.compile(_PATTERNS[kind].encode(), re.S)
-        return pattern.sub(lambda found: _around(found, _mark(found)), part)
-
-    if (changed := {name: marked(part) for name, part in parts.items()}) == parts:
+    if (changed := _mark_odt(parts) if kind == "odt" else _mark_runs(kind, parts)) == parts:
         return None
     copy = io.BytesIO()
     with zipfile.ZipFile(copy, "w") as written:
@@ -73,6 +61,27 @@ def show_marks(markdown: str) -> str:
     for mark, shown in ((_UP, "^"), (_DOWN, "~")):
         markdown = markdown.replace(mark * 2, "").replace(mark, shown)
     return markdown
+
+
+def _mark_runs(kind: str, parts: dict[str, bytes]) -> dict[str, bytes]:
+    pattern = re.compile(_PATTERNS[kind].encode(), re.S)
+    return {
+        name: pattern.sub(lambda found: _around(found, _mark(found)), part)
+        for name, part in parts.items()
+    }
+
+
+def _mark_odt(parts: dict[str, bytes]) -> dict[str, bytes]:
+    """A span names its style, which any of the parts may define."""
+    styles = {
+        style["name"]: _mark(style)
+        for part in parts.values()
+        for style in _ODT_STYLE.finditer(part)
+    }
+    return {
+        name: _ODT_SPAN.sub(lambda span: _around(span, styles.get(span["name"], b"")), part)
+        for name, part in parts.items()
+    }
 
 
 def _read(archive: zipfile.ZipFile, name: str) -> bytes:

@@ -4,7 +4,7 @@ import builtins
 import copy
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, Self, TypeVar
 
 import anyio.to_thread
@@ -317,8 +317,7 @@ class _BlockingIndex:
     ) -> Added:
         """The index's `add`, blocking."""
         given = _listed(documents)  # in the caller's thread, to which a cursor may be bound
-        wait = Runnable[Callable[[], Awaitable[Added]], Added](_call, name="add").sync.invoke
-        return wait(lambda: self._index.add(given, prune=prune))
+        return self._wait(lambda: self._index.add(given, prune=prune))
 
     def delete(
         self, ids: Iterable[str] | None = None, *, filter: Mapping[str, object] | None = None
@@ -341,6 +340,11 @@ class _BlockingIndex:
     def count(self, filter: Mapping[str, object] | None = None) -> int:
         """The index's `count`, blocking."""
         return self._retrying(self._view.count, _wanted(filter))
+
+    @cached_property
+    def _wait(self) -> Callable[[Callable[[], Awaitable[Added]]], Added]:
+        # On first use, so that making a scope compiles nothing.
+        return Runnable[Callable[[], Awaitable[Added]], Added](_call, name="add").sync.invoke
 
     def _retrying(self, method: Callable[..., T], *arguments: object) -> T:
         return retry_blocking(self._store, partial(method, *arguments))

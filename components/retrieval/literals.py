@@ -4,13 +4,11 @@ Nothing is stored for them. A store finds the suspects, which have all the words
 their text decides which of those hold it.
 """
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..documents import Document
-from .stores import Ranking, searched_text
+from .stores import Ranking, document_of, searched_text
 from .terms import UNSPACED, Language, bare_spelling, index_terms, query_terms
 
 # In a query of more words than this, `well-known`, `IL-6` and `p53` are prose.
@@ -137,10 +135,5 @@ def read_suspects(
     numbers = [number for number, _ in ranking if number in among]
     for start in range(0, len(numbers), _BATCH):
         batch = numbers[start : start + _BATCH]
-        texts = {number: _searched(text, metadata) for number, text, metadata in read(batch)}
+        texts = {n: searched_text(document_of("", text, about)) for n, text, about in read(batch)}
         yield from ((number, texts.get(number, "")) for number in batch)
-
-
-def _searched(text: bytes | str, metadata: str) -> str:
-    decoded = text if isinstance(text, str) else text.decode()
-    return searched_text(Document(id="", text=decoded, metadata=json.loads(metadata)))

@@ -1,17 +1,16 @@
 """The format of `PostgresIndex`'s tables, and how a database of format 1 is migrated."""
 
-import json
 from functools import partial
 
 from psycopg.errors import InsufficientPrivilege
 
 from ...compose.postgres import Connection, Database
-from ..documents import Document
 from ..errors import SearchError
 from .postgres_filters import INDEXED_BYTES, fact_rows
 from .postgres_tables import Tables
 from .postgres_words import words_of
 from .setup import Setup
+from .stores import document_of
 
 BATCH = 250
 # A writer that freezes or vanishes must not keep the others out for ever.
@@ -81,10 +80,6 @@ def open_database(database: Database, name: str, setup: Setup) -> None:
 def create_index(db: Connection, tables: Tables) -> None:
     for statement in _NEW_INDEX:
         tables.ask(db, statement)
-
-
-def document_of(id: bytes, text: bytes, metadata: str, *, score: float | None = None) -> Document:
-    return Document(id=id.decode(), text=text.decode(), metadata=json.loads(metadata), score=score)
 
 
 def _migrate(place: str, opened: str, setup: Setup, db: Connection) -> int | None:

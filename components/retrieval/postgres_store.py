@@ -16,7 +16,7 @@ from ..documents import Document
 from ..errors import SearchError
 from .filters import Condition
 from .postgres_filters import fact_rows, key_digest
-from .postgres_format import BATCH, IDLE_LIMIT, create_index, document_of, open_database
+from .postgres_format import BATCH, IDLE_LIMIT, create_index, open_database
 from .postgres_tables import Tables
 from .postgres_vectors import MAX_WIDTH, Vectors
 from .postgres_words import ranked, words_of
@@ -28,6 +28,7 @@ from .stores import (
     Stored,
     check_width,
     digest,
+    document_of,
     searched_text,
     stored_metadata,
 )

@@ -1,13 +1,11 @@
 """The tables of a `SqliteIndex`, and the way to them from format 2."""
 
-import json
 import sqlite3
 from typing import Any
 
-from ..documents import Document
 from . import sqlite_words
 from .setup import Setup
-from .stores import searched_text
+from .stores import document_of, searched_text
 
 APPLICATION_ID = int.from_bytes(b"EWix")
 VERSION, OLD_VERSION = 3, 2
@@ -87,6 +85,5 @@ def _fill(db: sqlite3.Connection, title: str, setup: Setup, models: list[str | N
     for stored in map(setup.migrated, models):
         setup.adopt(title, stored)
         db.execute("UPDATE setup SET json = ?", [stored])
-    for number, id, text, metadata in db.execute("SELECT * FROM passages"):
-        passage = Document(id=id, text=text, metadata=json.loads(metadata))
-        sqlite_words.put(db, setup.language, number, searched_text(passage))
+    for number, *row in db.execute("SELECT * FROM passages"):
+        sqlite_words.put(db, setup.language, number, searched_text(document_of(*row)))

@@ -14,7 +14,7 @@ from .replacing import check_replaces
 from .setup import Setup
 from .sqlite_file import IndexFile
 from .sqlite_format import pragma
-from .stores import Outdated, Ranking, Stored, digest, searched_text, stored_metadata
+from .stores import Outdated, Ranking, Stored, digest, document_of, searched_text, stored_metadata
 
 if TYPE_CHECKING:
     from .vectors import Matrix
@@ -162,7 +162,7 @@ class SqliteStore:
         select = "SELECT id, text, metadata FROM passages WHERE number = ?"
         if not (row := db.execute(select, [number]).fetchone()):
             raise self._file.damaged("a passage is missing")
-        return Document(id=row[0], text=row[1], metadata=json.loads(row[2]), score=score)
+        return document_of(*row, score=score)
 
     def close(self) -> None:
         self._file.close()

@@ -117,6 +117,14 @@ def searched_text(document: Document) -> str:
     return "\n".join([*dict.fromkeys(lines), document.text]).encode(errors="replace").decode()
 
 
+def document_of(
+    id: str | bytes, text: str | bytes, metadata: str, *, score: float | None = None
+) -> Document:
+    """The passage that a store's row holds. PostgreSQL keeps its id and text as UTF-8."""
+    id, text = (each if isinstance(each, str) else each.decode() for each in (id, text))
+    return Document(id=id, text=text, metadata=json.loads(metadata), score=score)
+
+
 def stored_metadata(document: Document) -> str:
     try:
         _METADATA.validate_python(document.metadata)
