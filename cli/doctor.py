@@ -5,6 +5,15 @@ from importlib import metadata
 
 _EXTRAS = {
     "anthropic": ["anthropic"],
+    "debugger": [
+        "ag-ui-protocol",
+        "fastapi",
+        "jsonschema",
+        "mcp",
+        "pygraphviz",
+        "uvicorn",
+        "watchfiles",
+    ],
     "documents": [
         "chardet",
         "firecrawl-anydoc",

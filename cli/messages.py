@@ -15,7 +15,16 @@ FAILED, WRONG_USAGE, PAUSED, INTERRUPTED = 1, 2, 3, 130
 _NOT_THE_USERS = (
     *(
         f"{Path(__file__).parents[1] / name}{os.sep}"
-        for name in ("cli", "components", "compose", "fleet", "serve", "spec", "visualize")
+        for name in (
+            "cli",
+            "components",
+            "compose",
+            "debugger",
+            "fleet",
+            "serve",
+            "spec",
+            "visualize",
+        )
     ),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     "<",

@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 
 import grimp
 
-PACKAGES = "compose", "components", "visualize", "spec", "cli", "fleet", "serve"
+PACKAGES = "compose", "components", "visualize", "spec", "cli", "fleet", "serve", "debugger"
 
 
 def test_no_module_is_part_of_an_import_cycle():

@@ -1,0 +1,1 @@
+"""The debugger behind `edgewise dev`. It has no public names."""
