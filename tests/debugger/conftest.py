@@ -1,0 +1,81 @@
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from threading import Thread
+
+import pytest
+from playwright.sync_api import expect
+
+from servers import chromium
+
+PATIENCE_MILLISECONDS = 60_000
+expect.set_options(timeout=PATIENCE_MILLISECONDS)
+
+
+# With a wider scope, Playwright's event loop would be in the way of other files' tests.
+@pytest.fixture(scope="module")
+def browser():
+    with chromium.launch() as launched:
+        yield launched
+
+
+@contextmanager
+def edgewise_dev(targets, cwd):
+    """Run the command, and give its process and the address that it printed."""
+    program = Path(sys.executable).with_name("edgewise")
+    command = [program, "dev", *map(str, targets), "--no-open", "--port", "0"]
+    with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
+        # The rest of the output must be read too, or a graph that prints would block.
+        reader = Thread(target=sys.stdout.writelines, args=[process.stdout])
+        try:
+            found = (re.search(r"http://\S+token=\S+", line) for line in process.stdout)
+            address = next(filter(None, found), None)
+            assert address, "edgewise dev ended without printing its address"
+            reader.start()
+            yield process, address[0]
+        finally:
+            process.terminate()
+            process.wait()
+            if reader.is_alive():
+                reader.join()
+
+
+@pytest.fixture
+def debug(browser, tmp_path):
+    """A function that runs `edgewise dev` on targets, by default in `tmp_path`, and opens it.
+
+    A console error, or a request to another server, fails the test. The page that it returns
+    also has `address` (as printed, with the token), `server` (the process) and `faults`, the list
+    that a test must clear if it causes an error on purpose.
+    """
+    faults = []
+
+    def open_page(*targets, cwd=None):
+        server, address = stack.enter_context(edgewise_dev(targets, cwd or tmp_path))
+        origin = address.partition("?")[0]
+
+        def check_message(message):
+            if message.type == "error":
+                faults.append(f"{message.text} ({message.location['url']})")
+
+        def check_request(request):
+            if not request.url.startswith((origin, "data:")):
+                faults.append(f"A request left the server: {request.url}")
+
+        context = stack.enter_context(browser.new_context(viewport={"width": 1440, "height": 900}))
+        context.set_default_timeout(PATIENCE_MILLISECONDS)
+        context.on("console", check_message)
+        context.on("weberror", lambda fault: faults.append(fault.error.stack or str(fault.error)))
+        context.on("request", check_request)
+        page = context.new_page()
+        page.address, page.server, page.faults = address, server, faults
+        page.goto(address)
+        assert not faults
+        expect(page.locator("#workspace")).to_be_visible()
+        return page
+
+    with ExitStack() as stack:
+        yield open_page
+    assert not faults
