@@ -16,7 +16,7 @@ from jsonschema.exceptions import best_match
 from ..components import FilePart, ImagePart, Message, ToolCall
 from ..compose import Interrupt, Resume
 from ..compose.internal import NO_ANSWER, ParsedJson
-from .errors import Refusal
+from .errors import Fault, Refusal
 from .graphs import holds_path
 from .inputs import check_input
 
@@ -109,7 +109,9 @@ def check_answers(resume: Resume, interrupts: Sequence[Interrupt]) -> None:
         validator = _Validator(question.schema, format_checker=_FORMATS)
         if fault := best_match(islice(validator.iter_errors(answer.value), 10)):
             field = ".".join([place, *map(str, fault.absolute_path)])
-            raise _refused(field, _shortened(fault.message))
+            refusal = _refused(field, problem := _shortened(fault.message))
+            refusal.faults = [Fault((question.id, *fault.absolute_path), problem)]
+            raise refusal
 
 
 def _refused(field: str, problem: str) -> Refusal:

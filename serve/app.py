@@ -44,9 +44,31 @@ def create_app(
         raise RunError("BAD_OPTION", f"allow_update must be True or False, not {allow_update!r}")
     runs = Runs(options, check_limit("max_runs", max_runs))
 
+    api = guarded_app(runs, auth, allowed_hosts, max_body_size)
+    graph_routes.add_routes(api, served, runs, allow_update)
+    for module in thread_routes, openai_chat, ag_ui, mcp_server:
+        module.add_routes(api, served, runs)
+    api.openapi = partial(document, api, served, allow_update, auth is not None)  # type: ignore[method-assign]
+    return api
+
+
+def guarded_app(
+    runs: Runs,
+    auth: Auth | None,
+    allowed_hosts: Iterable[str] | None,
+    max_body_size: int,
+    openapi_url: str | None = "/openapi.json",
+) -> FastAPI:
+    """Make an application that has the guard and the error replies, and no graph's routes yet."""
     # FastAPI's pages load their scripts from another site, and a redirect that adds or drops a
     # slash has the wrong address behind a proxy.
-    api = FastAPI(title="edgewise", docs_url=None, redoc_url=None, redirect_slashes=False)
+    api = FastAPI(
+        title="edgewise",
+        openapi_url=openapi_url,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
     api.state.runs = runs
     if isinstance(allowed_hosts, Iterable) and not isinstance(allowed_hosts, str):
         allowed_hosts = list(allowed_hosts)
@@ -55,11 +77,6 @@ def create_app(
     api.add_middleware(guard)
     for kind in Refusal, HTTPException, RequestValidationError, Exception:
         api.add_exception_handler(kind, _error_reply)
-
-    graph_routes.add_routes(api, served, runs, allow_update)
-    for module in thread_routes, openai_chat, ag_ui, mcp_server:
-        module.add_routes(api, served, runs)
-    api.openapi = partial(document, api, served, allow_update, auth is not None)  # type: ignore[method-assign]
     return api
 
 

@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 from urllib.parse import quote
 
 from starlette.responses import Response
@@ -25,8 +26,20 @@ _KNOWN = {
 }
 
 
+class Fault(NamedTuple):
+    """What is wrong at one place in a body. `steps` may also name the members of a union."""
+
+    steps: tuple[str | int, ...]
+    message: str
+
+
 class Refusal(Exception):
-    """An error that is safe to show to a client. `thread_id` is the id that the client knows."""
+    """An error that is safe to show to a client. `thread_id` is the id that the client knows.
+
+    `faults` has the faulty fields as data, where they are known. Its `__cause__` is not safe.
+    """
+
+    faults: Sequence[Fault] = ()
 
     def __init__(self, status: int, code: str, message: str, thread_id: str | None = None) -> None:
         super().__init__(status, code, message, thread_id)

@@ -1,6 +1,6 @@
 """One served call of a graph, from the moment that it has a slot to the way that it ended."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,8 @@ _FROM_OUTSIDE = "RUN_STOPPED", "CHECKPOINT_FAILED", "FLEET_UNAVAILABLE"
 class Call:
     """What a client asks for. `value` is a parsed input or a `Resume`, and `thread_id` its own id.
 
-    With `discard`, the thread is deleted once the run has finished.
+    With `discard`, the thread is deleted once the run has finished. With `unread`, the run streams
+    for its hooks alone, so its chunks and its output need no JSON form.
     """
 
     value: Any
@@ -31,6 +32,8 @@ class Call:
     metadata: Mapping[str, Any] | None = None
     detach: bool = False
     discard: bool = False
+    unread: bool = False
+    pause_before: Sequence[Sequence[str]] | bool = False
 
 
 class Execution:
@@ -45,6 +48,8 @@ class Execution:
         self.key: ThreadKey | None = None
         self.stored_id: str | None = None
         self.arguments: dict[str, Any] = {}  # of the call of the graph
+        if call.pause_before:
+            self.arguments["pause_before"] = call.pause_before
         if self.thread_id is not None:
             owner = Owner(graph, user)
             self.key = graph.name, user, self.thread_id
@@ -77,7 +82,10 @@ class Execution:
             except BaseException as error:  # A node's `sys.exit()` must not end the server.
                 if isinstance(error, GeneratorExit | KeyboardInterrupt):
                     raise
-                return await self._ending_for(error)
+                ending = await self._ending_for(error)
+                if isinstance(ending, Refusal) and ending is not error and self.call.unread:
+                    ending.__cause__ = error
+                return ending
             if self.call.discard and self.stored_id:
                 await self._discard(self.stored_id)
             return Finished(output, self.thread_id)

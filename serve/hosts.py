@@ -26,14 +26,16 @@ class _Address(NamedTuple):
 class Hosts:
     """Loopback and the `allowed` hosts, each a name with or without a port.
 
-    `"*"` allows every `Host`, but no other `Origin`.
+    `"*"` allows every `Host`, but no other `Origin`. With a `port`, loopback is allowed only on it.
     """
 
-    def __init__(self, allowed: Iterable[str]) -> None:
+    def __init__(self, allowed: Iterable[str], port: int | None = None) -> None:
         if isinstance(allowed, str):
             problem = f"allowed_hosts is the text {allowed!r:.60}"
             raise RunError("BAD_OPTION", f"{problem}; give a list, as in [{allowed!r:.60}]")
         entries = list(allowed)
+        self._port = port
+        self._hint = _HINT if port is None else f"open it at http://127.0.0.1:{port}/"
         self._takes_any_host = "*" in entries
         self._allowed = {_allowed_address(entry) for entry in entries if entry != "*"}
 
@@ -43,17 +45,19 @@ class Hosts:
         host = _address(given)
         if not host or not self._takes_host(host):
             problem = f"this server does not answer to the Host {given!a:.100}"
-            raise Refusal(403, "FOREIGN_HOST", f"{problem}; {_HINT}")
+            raise Refusal(403, "FOREIGN_HOST", f"{problem}; {self._hint}")
         for origin in headers.getlist("origin"):
             scheme, _, rest = origin.partition("://")
             page = _address(rest) if scheme in ("http", "https") else None
             # Ports count here, since a page on another port is another program's.
             if page != host and page not in self._allowed:
                 problem = f"this server takes no requests from pages of {origin!a:.100}"
-                raise Refusal(403, "FOREIGN_ORIGIN", f"{problem}; {_HINT}" if page else problem)
+                message = f"{problem}; {self._hint}" if page else problem
+                raise Refusal(403, "FOREIGN_ORIGIN", message)
 
     def _takes_host(self, host: _Address) -> bool:
-        if self._takes_any_host or _LOOPBACK.fullmatch(host.name):
+        is_own_port = self._port in (None, int(host.port or 80))
+        if self._takes_any_host or (_LOOPBACK.fullmatch(host.name) and is_own_port):
             return True
         return host in self._allowed or _Address(host.name, None) in self._allowed
 

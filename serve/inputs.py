@@ -13,10 +13,11 @@ from pydantic import BaseModel, JsonValue, ValidationError
 from pydantic_core import from_json
 
 from ..components import FilePart, ImagePart, Message, ToolCall
-from .errors import Refusal
+from .errors import Fault, Refusal
 
 Body = TypeVar("Body", bound=BaseModel)
 _MOST_FAULTS = 8
+_MOST_LISTED = 100
 _UNION_MEMBER = re.compile(r"[a-z-]+\[.*\]")  # pydantic's name for one, such as "list[str]"
 
 
@@ -38,7 +39,9 @@ def invalid_fields(faults: Any, *place: str) -> Refusal:
     ]
     if len(faults) > _MOST_FAULTS:
         lines.append(f"and {len(faults) - _MOST_FAULTS} more")
-    return bad_input("; ".join(lines))
+    refusal = bad_input("; ".join(lines))
+    refusal.faults = [Fault((*place, *each["loc"]), each["msg"]) for each in faults[:_MOST_LISTED]]
+    return refusal
 
 
 def _field(steps: list[object]) -> str:

@@ -93,6 +93,14 @@ class Run:
                 await self.feed.send_chunk(chunk)
         return output
 
+    async def _stream_unread(self) -> None:
+        execution = self._execution
+        async with execution.graph.app.stream(
+            execution.call.value, **execution.arguments
+        ) as chunks:
+            async for _ in chunks:
+                self._has_news.set()
+
     def _start(self) -> None:
         if key := self._execution.key:
             self._kept.begin(key, self.feed.history)
@@ -259,10 +267,12 @@ class Runs:
             run.leave()
             raise
 
+        stream = run._stream_unread if call.unread else run._stream
+
         async def drive() -> None:
             ending: Ending = shutting_down(run.thread_id)  # if the event loop cancels this task
             try:
-                ending = await execution.run(run._stream if streams else execution.invoke)
+                ending = await execution.run(stream if streams else execution.invoke)
             finally:
                 self._running.discard(execution)
                 if key:
