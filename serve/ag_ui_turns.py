@@ -14,8 +14,7 @@ from ag_ui import core as ui
 
 from ..components import FilePart, ImagePart, Message, TextPart
 from ..compose import Resume, Snapshot
-from ..compose.internal import reduced_inputs
-from .conversation import as_input, field_of
+from .conversation import as_input, kept_messages
 from .errors import Refusal, known_refusal
 from .graphs import ServedGraph, is_approval
 from .inputs import bad_input
@@ -52,7 +51,7 @@ def turn_for(graph: ServedGraph, body: ui.RunAgentInput, thread: Snapshot | None
     if thread.status == "running":
         raise known_refusal("THREAD_BUSY", body.thread_id)
 
-    kept = _kept_messages(graph, thread)
+    kept = kept_messages(graph, thread)
     new = _new_messages(body.messages, kept, thread.metadata.get(_LAST_MESSAGE))
     call = _new_call(graph, body, new if kept else _said(body.messages)) if new else None
     if thread.status == "paused" and entries:
@@ -95,14 +94,6 @@ def _new_call(graph: ServedGraph, body: ui.RunAgentInput, messages: list[Message
     if not graph.is_stored:
         return Call(value)
     return Call(value, body.thread_id, {_LAST_MESSAGE: _digest(messages[-1].id)})
-
-
-def _kept_messages(graph: ServedGraph, thread: Snapshot) -> list[Message]:
-    """The conversation to which the graph adds its input. It is empty if the graph keeps none."""
-    state = thread.state
-    values = (field_of(state, name) for name in reduced_inputs(graph.app))
-    lists = (value for value in values if isinstance(value, list | tuple))
-    return [each for value in lists for each in value if isinstance(each, Message)]
 
 
 def _new_messages(

@@ -13,6 +13,8 @@ from ..components import Message, Outcome, Reply, TextPart
 from ..components.cutoffs import early_end, is_declined
 from ..components.hints import members
 from ..components.replies import Speech
+from ..compose import Snapshot
+from ..compose.internal import reduced_inputs
 from .errors import Refusal
 from .graphs import TOOL_FAILED, ServedGraph
 from .inputs import bad_input
@@ -57,6 +59,14 @@ def as_input(graph: ServedGraph, messages: list[Message]) -> Any:
     if len(texts) < len(question.content):
         raise _unfit("this graph takes only text; leave out the last message's images and files")
     return graph.parse_input("\n".join(texts))
+
+
+def kept_messages(graph: ServedGraph, thread: Snapshot) -> list[Message]:
+    """The conversation to which the graph adds its input. It is empty if the graph keeps none."""
+    state = thread.state
+    values = (field_of(state, name) for name in reduced_inputs(graph.app))
+    lists = (value for value in values if isinstance(value, list | tuple))
+    return [each for value in lists for each in value if isinstance(each, Message)]
 
 
 def gives_text(graph: ServedGraph) -> bool:
