@@ -26,13 +26,16 @@ def edgewise_dev(targets, cwd):
     """Run the command, and give its process and the address that it printed."""
     program = Path(sys.executable).with_name("edgewise")
     command = [program, "dev", *map(str, targets), "--no-open", "--port", "0"]
-    with subprocess.Popen(command, cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
-        # The rest of the output must be read too, or a graph that prints would block.
-        reader = Thread(target=sys.stdout.writelines, args=[process.stdout])
+    with subprocess.Popen(command, cwd=cwd, stderr=subprocess.PIPE, text=True) as process:
+        # The rest must be read too, or the server would block once it had logged enough.
+        reader = Thread(target=sys.stderr.writelines, args=[process.stderr])
         try:
-            found = (re.search(r"http://\S+token=\S+", line) for line in process.stdout)
-            address = next(filter(None, found), None)
-            assert address, "edgewise dev ended without printing its address"
+            for line in process.stderr:
+                sys.stderr.write(line)
+                if address := re.search(r"http://\S+token=\S+", line):
+                    break
+            else:
+                pytest.fail("edgewise dev ended without printing its address.")
             reader.start()
             yield process, address[0]
         finally:
