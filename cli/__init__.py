@@ -1,17 +1,22 @@
 """The `edgewise` command.
 
-commands   its arguments and its commands
-targets    from a TARGET to a graph and its store
-reports    what `validate` prints
-running    a run and its output
-values     its input and answers, from text
-questions  its pauses, on a terminal
-progress   its progress, on a terminal
-doctor     what is installed
-serving    graphs over HTTP
-listening  the address and the token of that server
-working    a worker of the fleet
-messages   what goes to standard error
+commands      its arguments and its commands
+targets       from a TARGET to a graph and its store
+reports       what `validate` prints
+running       a run and its output
+values        its input and answers, from text
+questions     its pauses, on a terminal
+progress      its progress, on a terminal
+doctor        what is installed
+serving       graphs over HTTP
+listening     the address and the token of that server
+developing    the debugger, served by a new child process after each save
+saves         the files that it watches
+children      the start and the end of those processes
+debugging     what one of them does
+dev_messages  what passes between it and the command
+working       a worker of the fleet
+messages      what goes to standard error
 """
 
 from .commands import main

@@ -37,7 +37,7 @@ OutDir = Annotated[Path | None, Option(file_okay=False, help="The folder for art
 Out = Annotated[Path | None, Option(dir_okay=False, help="Write to this file.")]
 
 cli = typer.Typer(
-    help="Validate, draw, run, resume and serve graphs.\n\n"
+    help="Validate, draw, run, resume, serve and debug graphs.\n\n"
     "Exit status: 0 success, 1 invalid graph or failed run, 2 wrong usage, 3 paused.",
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -283,18 +283,29 @@ def _checked_targets(
     max_tokens: int | None,
     out_dir: Path | None = None,
 ) -> list[Target]:
-    """Several sound targets. If some are graph files, the options are for those alone."""
+    targets = _targets(names, parts, model, base_url, max_tokens, out_dir)
+    for target in targets:
+        _check(target)
+    return targets
+
+
+def _targets(
+    names: list[str],
+    parts: Path | None,
+    model: str | None,
+    base_url: str | None,
+    max_tokens: int | None,
+    out_dir: Path | None,
+) -> list[Target]:
+    """Several targets. If some are graph files, the options are for those alone."""
     imported: dict[Path, ModuleType] = {}
     has_files = any(Target(name).is_file for name in names)
-    targets = [
+    return [
         Target(name, parts, model, base_url, max_tokens, out_dir, imported)
         if Target(name).is_file or not has_files
         else Target(name, imported=imported)
         for name in names
     ]
-    for target in targets:
-        _check(target)
-    return targets
 
 
 @cli.command()
@@ -337,6 +348,24 @@ def serve(
     serving.serve(
         targets, address, token=secret, allowed_hosts=allowed_hosts, grace=grace, store=store
     )
+
+
+@cli.command()
+def dev(
+    names: Names,
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8100,
+    open_browser: Annotated[bool, Option("--open/--no-open", help="Open a browser.")] = True,
+    out_dir: OutDir = None,
+    parts: With = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    max_tokens: MaxTokens = None,
+) -> None:
+    """Debug graphs in the browser, and reload them at each save, until Ctrl-C."""
+    from .developing import develop
+
+    distinct = list(dict.fromkeys(names))
+    develop(_targets(distinct, parts, model, base_url, max_tokens, out_dir), port, open_browser)
 
 
 @cli.command()

@@ -59,13 +59,13 @@ class Address:
     def is_loopback(self) -> bool:
         return ipaddress.ip_address(self.ip).is_loopback
 
-    def listen(self) -> socket.socket:
+    def listen(self, hint: str = "choose another --port or --host") -> socket.socket:
         try:
             listener = socket.create_server((self.ip, self.port), family=self.family)
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else error
             problem = f"cannot listen on port {self.port} of {self.ip}: {reason}"
-            raise UsageError(f"{problem}; choose another --port or --host") from None
+            raise UsageError(f"{problem}; {hint}") from None
         # asyncio sets this only if a socket names its protocol. Without it, replies wait 40 ms.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener

@@ -44,6 +44,12 @@ def say(text: object, end: str = "\n") -> None:
     print(printable(str(text)), end=end, file=sys.stderr, flush=True)
 
 
+def is_users_file(path: str) -> bool:
+    """Whether a file is the user's own, and no part of Python, edgewise or another library."""
+    is_installed = {"site-packages", "dist-packages"}.intersection(Path(path).parts)
+    return not (is_installed or path.startswith(_NOT_THE_USERS))
+
+
 def explain(error: BaseException) -> str:
     """An error with its notes, and with the lines of the user's own code that led to it."""
     if isinstance(error, BaseExceptionGroup):
@@ -52,6 +58,6 @@ def explain(error: BaseException) -> str:
         return "\n  ".join([str(error), *getattr(error, "__notes__", ())])
     lines = ["".join(traceback.format_exception_only(error)).strip()]
     frames = traceback.extract_tb(error.__traceback__)
-    for frame in [each for each in frames if not each.filename.startswith(_NOT_THE_USERS)][-5:]:
+    for frame in [each for each in frames if is_users_file(each.filename)][-5:]:
         lines.append(f"{show_location(frame.filename)}:{frame.lineno}  {frame.line}")
     return "\n".join(lines).replace("\n", "\n  ")

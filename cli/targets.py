@@ -54,6 +54,13 @@ class Target:
         given |= {"--model": self.model, "--base-url": url, "--max-tokens": self.max_tokens}
         return [word for flag, value in given.items() if value for word in (flag, str(value))]
 
+    @property
+    def files(self) -> list[Path]:
+        """The files that the command line names for it."""
+        where = self.text if self.is_file else self.text.rpartition(":")[0]
+        named = [Path(where)] if self.is_file or where.lower().endswith(".py") else []
+        return [*named, self.parts_file] if self.parts_file else named
+
     @cached_property
     def graph(self) -> Compilable[Any, Any] | Runnable[Any, Any]:
         if not self.is_file:
@@ -200,8 +207,12 @@ def _import_file(path: Path) -> ModuleType:
     if not (path.is_file() and found and found.loader):
         raise UsageError(f"there is no Python file {path}")
     module = sys.modules[name] = importlib.util.module_from_spec(found)
-    with _importing(path.absolute().parent):
-        found.loader.exec_module(module)
+    try:
+        with _importing(path.absolute().parent):
+            found.loader.exec_module(module)
+    except BaseException:
+        sys.modules.pop(name, None)  # or another target would import the half that ran
+        raise
     return module
 
 

@@ -142,6 +142,7 @@ def _read_children(source: Source, parents: tuple[str, ...]) -> None:
         elif node.file:
             child.file = str(Path(source.file).parent / node.file)
             if not os.path.isfile(child.file):
+                source.opened.append(child.file)  # `edgewise dev` waits for it to be written.
                 problem = f"there is no file {child.file!r:.200}"
             elif os.path.realpath(child.file) in parents:
                 problem = f"{node.file!r} would contain itself"

@@ -58,3 +58,8 @@ def json_schema() -> dict[str, Any]:
 def sketch(path: File) -> StateGraph[Any, Any] | None:
     """The builder of a file, even a faulty one, for drawing. None if it cannot be read."""
     return examine(path, Parts()).graph
+
+
+def files_of(path: File) -> list[str]:
+    """The file and those of its subgraphs, as far as they can be read."""
+    return examine(path, Parts()).source.opened
