@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from .durable.bookings import Bookings
     from .durable.journal import Journal
     from .durable.remote import CallerStorage, Queue, WorkerStorage
+    from .durable.snapshot import Snapshot
     from .durable.storage import Storage
     from .durable.work import Work as Work
     from .runtime.output import Output
@@ -117,6 +118,13 @@ def chunks_made(stream: Output[Any]) -> int:
     return stream._reader.pipe.written if stream._reader else 0
 
 
+def error_texts(error: BaseException) -> tuple[str, str]:
+    """Return an error's class and message, and its traceback from the user's first frame on."""
+    from .durable.timeline import text_of, traceback_of
+
+    return text_of(error), traceback_of(error)
+
+
 def current_context() -> Context | None:
     """Return the context of the node in which this code runs, if any."""
     return Context(node_run) if (node_run := CURRENT.get()) else None
@@ -179,6 +187,37 @@ def change_types(app: Runnable[Any, Any]) -> dict[str, Any]:
     if plan.schema:
         return {name: annotation(field.change) for name, field in plan.schema.fields.items()}
     return {name: annotation(field.type) for name, field in (fields(plan.state) or {}).items()}
+
+
+def state_types(app: Runnable[Any, Any]) -> dict[str, Any]:
+    """Return what each declared field of the state holds, as annotations."""
+    plan = (app._storage.node if app._storage else app._node).body
+    if not isinstance(plan, Plan) or plan.state is None:
+        return {}
+    declared = plan.schema.fields if plan.schema else fields(plan.state) or {}
+    return {name: annotation(field.type) for name, field in declared.items()}
+
+
+async def revision_of(app: Runnable[Any, Any], thread_id: str) -> tuple[str, str]:
+    """Return a thread's status, and a text that changes whenever it does. Nothing is decoded."""
+    stored, status = await app.threads._latest(thread_id)
+    seed, count = stored.position
+    return status, f"{seed}-{count}-{status}"
+
+
+async def fork_with_state(
+    app: Runnable[Any, Any],
+    at: Snapshot,
+    to: str,
+    values: Mapping[str, Any],
+    check: Callable[[Any], None],
+    metadata: Mapping[str, Any],
+) -> None:
+    """Fork a thread with these fields of its state replaced, past their reducers.
+
+    `check` gets the changed state, as the fork gives it. If anything raises, nothing is stored.
+    """
+    await app.threads._fork_with_state(at, to, values, check, metadata)
 
 
 def reduced_inputs(app: Runnable[Any, Any]) -> list[str]:

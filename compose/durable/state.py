@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..checkpoint.codec import Codec, Json
 from ..checkpoint.delta import diff
+from ..control import Overwrite
 from ..errors import Path, RunError, show_path, suggest
 from ..plan.class_schema import ClassSchema
 from ..plan.model import Plan, PlanNode
@@ -270,6 +271,13 @@ def replaced_fields(root: PlanNode, changes: Mapping[str, Any]) -> set[str]:
     if not (isinstance(root.body, Plan) and (schema := root.body.schema)):
         return set()
     return schema.replaced((schema.named(changes) if schema.named else changes).items())
+
+
+def replacing(root: PlanNode, values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The changes that give these values to their fields, whatever reducers those have."""
+    if isinstance(root.body, Plan) and root.body.schema:
+        return {name: Overwrite(value) for name, value in values.items()}
+    return values
 
 
 class StateEdit:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import builtins
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -24,7 +24,7 @@ from .remote_threads import delete_remote_threads
 from .search import query_for, search
 from .signatures import telling_nodes
 from .snapshot import Snapshot, Status, ThreadInfo, as_datetime
-from .state import replaced_fields, update_records
+from .state import replaced_fields, replacing, update_records
 from .stops import POLL_SECONDS, Stop, request_stop
 from .storage import Storage
 from .thread import Thread, check_thread_id, must_exist, off_loop
@@ -121,13 +121,16 @@ class Threads:
         async with Thread(self._store, thread_id, self._storage.recent) as thread:
             self._storage.check_owner(thread)
             thread.must_not_be_queued()
-            stored, storage = thread.must_exist(), self._storage
-            states = update_records(stored, storage.node, storage.codec, changes)
-            end, replaced = _last_end(stored), replaced_fields(storage.node, changes)
-            if replaced and stored.is_cut_short:  # What the run left must not come back into these.
-                end["overwritten"] = sorted(replaced)
-            thread.add(*states, end)
+            self._add_update(thread, changes, _last_end(thread.must_exist()))
             await thread.flush()
+
+    def _add_update(self, thread: Thread, changes: Mapping[str, Any], end: Record) -> None:
+        stored, storage = thread.state, self._storage
+        states = update_records(stored, storage.node, storage.codec, changes)
+        replaced = replaced_fields(storage.node, changes)
+        if replaced and stored.is_cut_short:  # What the run left must not come back into these.
+            end["overwritten"] = sorted(replaced)
+        thread.add(*states, end)
 
     async def fork(
         self, thread_id: str, *, at: Snapshot | int | None = None, to: str | None = None
@@ -137,6 +140,40 @@ class Threads:
         `at` is a snapshot of it, or an index into its `history`; by default all is copied. A copy
         from the middle of a run is paused there, and goes on with `Resume()`.
         """
+        async with self._copying(thread_id, at, to) as copy:
+            if not copy.state.end:
+                copy.add(_end_of_copy(copy.state))
+        return copy.id
+
+    async def _fork_with_state(
+        self,
+        at: Snapshot,
+        to: str,
+        values: Mapping[str, Any],
+        check: Callable[[Any], None],
+        metadata: Mapping[str, Any],
+    ) -> None:
+        """See `internal.fork_with_state`."""
+        storage = self._storage
+
+        def edit(copy: Thread) -> None:
+            storage.check_owner(copy)
+            copy.merge_metadata(metadata)
+            if values:
+                self._add_update(copy, replacing(storage.node, values), _end_of_copy(copy.state))
+                assert copy.state.root_state
+                check(storage.state(copy.state.root_state))
+            elif not copy.state.end:
+                copy.add(_end_of_copy(copy.state))
+
+        async with self._copying(at.thread_id, at, to) as copy:
+            await anyio.to_thread.run_sync(edit, copy)
+
+    @asynccontextmanager
+    async def _copying(
+        self, thread_id: str, at: Snapshot | int | None, to: str | None
+    ) -> AsyncIterator[Thread]:
+        """Give the copy of a thread, which is stored only if the block does not raise."""
         if isinstance(at, int):
             history = await self.history(thread_id)
             if isinstance(at, bool) or not -len(history) <= at < len(history):
@@ -164,13 +201,12 @@ class Threads:
             if any("relayed" in interrupt for interrupt in copy.state.open):
                 problem = "the thread waits inside a remote graph, whose run cannot be copied"
                 raise RunError("BAD_OPTION", f"{problem}; fork from before that node, with at=")
-            if not must_exist(copy.state, thread_id).end:
-                copy.add(records.end("paused", copy.state.next))
+            must_exist(copy.state, thread_id)
             copy.created_at = now()
             if row := await self._row(thread_id):
                 copy.metadata, copy.nodes = dict(row.metadata), row.nodes
+            yield copy
             await copy.flush()
-            return copy.id
 
     async def abandon(self, thread_id: str) -> None:
         """Drop a run that has not finished, and keep the state. The thread counts as finished."""
@@ -248,6 +284,11 @@ class Threads:
 def _last_end(stored: ThreadState) -> Record:
     """The record that closes a change to a thread. A run that never ended has crashed."""
     return stored.end | {"time": now()} if stored.end else records.end("failed", stored.next)
+
+
+def _end_of_copy(stored: ThreadState) -> Record:
+    """The record that closes a fork. One from the middle of a run is paused there."""
+    return _last_end(stored) if stored.end else records.end("paused", stored.next)
 
 
 class StateHistory:
