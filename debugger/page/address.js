@@ -3,6 +3,9 @@
 import { showNotice } from "./banner.js";
 import { set, state, watch } from "./store.js";
 
+/** No route could name a thread whose id is not like this. */
+const THREAD_ID = /^(?!\.\.?$)[^/\p{Cc}]{1,200}$/u;
+
 /** The token that the server asks for, or null if this browser was never given one. */
 export function token() {
   return localStorage.getItem("token");
@@ -49,8 +52,10 @@ function openAddress() {
   const query = new URLSearchParams(location.search);
   const graphName = query.get("graph");
   if (isServed(graphName)) {
-    showNotice(null);
-    replace({ graphName, threadId: query.get("thread") || null });
+    const threadId = query.get("thread") || null;
+    const isFit = threadId === null || THREAD_ID.test(threadId);
+    replace({ graphName, threadId: isFit ? threadId : null });
+    showNotice(isFit ? null : "This thread does not exist.");
   } else {
     replace({ graphName: state.graphs[0]?.name ?? null, threadId: null });
     if (graphName !== null) showNotice(`No graph named “${graphName}” is being served.`);

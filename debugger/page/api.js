@@ -37,7 +37,7 @@ export async function get(path, query = {}) {
   for (const [name, value] of Object.entries(query)) {
     if (value !== null && value !== undefined) search.set(name, String(value));
   }
-  return JSON.parse(await request("GET", search.size ? `${path}?${search}` : path));
+  return parse(await request("GET", search.size ? `${path}?${search}` : path));
 }
 
 /**
@@ -50,8 +50,26 @@ export async function post(path, body = {}) {
   return JSON.parse((await request("POST", path, JSON.stringify(body))) || "null");
 }
 
+/** @type {WeakMap<object, string>} */
+const replyTexts = new WeakMap();
+
+/**
+ * The text that `state.thread`, or a reply of `get`, was parsed from. Its numbers are exact.
+ * @param {object} reply
+ */
+export function replyText(reply) {
+  return /** @type {string} */ (replyTexts.get(reply));
+}
+
+/** @param {string} text */
+function parse(text) {
+  const reply = JSON.parse(text);
+  if (reply instanceof Object) replyTexts.set(reply, text);
+  return reply;
+}
+
 let threadsAsked = 0;
-let threadShown = { number: 0, text: "" };
+let newestAnswered = 0;
 
 /** Fetches the open thread. `state.thread` becomes a new object only if the thread has changed. */
 export async function refreshThread() {
@@ -59,11 +77,10 @@ export async function refreshThread() {
   const path = threadPath();
   const number = ++threadsAsked;
   const text = await request("GET", path);
-  if (path !== threadPath() || number < threadShown.number) return;
-  const unchanged = state.thread !== null && text === threadShown.text;
-  threadShown = { number, text };
-  if (unchanged) return;
-  const thread = JSON.parse(text);
+  if (path !== threadPath() || number < newestAnswered) return;
+  newestAnswered = number;
+  if (state.thread !== null && replyText(state.thread) === text) return;
+  const thread = parse(text);
   if (thread.problems) {
     abandonThread(thread.problems[0].message);
   } else {

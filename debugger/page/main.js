@@ -7,31 +7,17 @@ import { byId } from "./dom.js";
 import * as graph from "./graph.js";
 import { mountGraphPicker, mountThemeSwitch } from "./header.js";
 import * as history from "./history.js";
+import { mountInspector } from "./inspector.js";
 import * as node from "./node.js";
 import * as problems from "./problems.js";
 import * as questions from "./questions.js";
 import { followServer } from "./refresh.js";
 import * as run from "./run.js";
-import { set, state, watch } from "./store.js";
 import { mountTabs } from "./tabs.js";
 import * as threads from "./threads.js";
 import * as timeline from "./timeline.js";
-import "./trace.js";
+import * as trace from "./trace.js";
 import * as turn from "./turn.js";
-
-/** Shows the panel that suits the selection. */
-function mountInspector() {
-  watch(["selection"], () => {
-    const { selection } = state;
-    byId("inspector").dataset.open = String(selection !== null);
-    byId("node").hidden = selection === null || selection.turn !== undefined;
-    byId("turn").hidden = selection?.turn === undefined;
-  });
-  byId("close-inspector").addEventListener("click", () => set({ selection: null }));
-  byId("inspector").addEventListener("keydown", (event) => {
-    if (event.key === "Escape") set({ selection: null });
-  });
-}
 
 takeToken();
 mountThemeSwitch();
@@ -44,6 +30,7 @@ if (token() === null) {
   mountGraphPicker();
   mountTabs();
   mountInspector();
+  trace.follow();
   controls.mount(byId("controls"));
   questions.mount(byId("questions"));
   run.mount(byId("run"));
