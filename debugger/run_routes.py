@@ -16,6 +16,8 @@ from .chat import chat_input, is_chat
 from .graphs import Debugger, children
 from .problems import problems_of, reply
 
+_TITLE_LENGTH = 120
+
 
 class _ResumeBody(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
@@ -73,11 +75,19 @@ async def _start(request: Request, debugger: Debugger, name: str, body: _RunBody
     else:
         raise bad_input(f"chat: graph {name!r} takes no messages; give input")
     breakpoints = _breakpoints(debugger.loaded(name).description, body.pause_before)
-    call = Call(value, thread_id, detach=True, unread=True, pause_before=breakpoints)
-    hook = debugger.traces.hook(name, thread_id)
+    metadata = {"title": _title(body)} if body.thread_id is None else None
+    call = Call(value, thread_id, metadata, detach=True, unread=True, pause_before=breakpoints)
+    hook = await debugger.traces.hook(graph, stored_id)
     run = await debugger.runs.start(request, graph, call, hooks=[hook])
     run.leave()
     return thread_id
+
+
+def _title(body: _RunBody) -> str:
+    """Return the text by which the list of threads shows a new one."""
+    given = body.input if body.chat is None else body.chat
+    text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    return text[:_TITLE_LENGTH]
 
 
 def _breakpoints(
