@@ -23,12 +23,16 @@ class NodeStarted(Event):
     """A node began to run. `input` is None if it arrives as chunks.
 
     `parent` is the enclosing node's `turn`, and `node` is the function, component or `Runnable`.
+    `item` is its index in an `each`. In a stored run, `key` names this visit within the run, and is
+    the same when a resume runs it again. The root's `key` names the run.
     """
 
     input: Any
     state: Any
     parent: int | None = field(default=None, kw_only=True, compare=False, repr=False)
     node: Any = field(default=None, kw_only=True, compare=False, repr=False)
+    item: int | None = field(default=None, kw_only=True, compare=False, repr=False)
+    key: str | None = field(default=None, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +71,13 @@ class StateChanged(Event):
     """A step of the `StateGraph` at `path` applied `changes`, which led to `state`.
 
     `changes` is a dict of fields, or a list of such dicts if several nodes changed one field by
-    something other than lists.
+    something other than lists. In a stored run, `by_key` has each node's own changes, by the `key`
+    of its `NodeStarted`.
     """
 
     changes: Any
     state: Any
+    by_key: dict[str, Any] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,7 +39,7 @@ class _GraphState:
     fields: Any = None
     view: Any = None
     folds: int = 0
-    outputs: list[tuple[int, PlanNode, Any]] = field(default_factory=list)
+    outputs: list[tuple[_Started, PlanNode, Any]] = field(default_factory=list)
 
 
 class PastEvents:
@@ -55,6 +55,7 @@ class PastEvents:
         self._states: dict[str, _GraphState] = {}  # by the address of their graph
         self._input: Any = None
         self._run: Record = {}
+        self._last_kind = ""
         self._last_states: dict[Path, Record] = {}  # of this run, as they were stored
         # Successive states share most of their trees, so each of those is decoded only once.
         self._decoded: dict[int, tuple[Json, Any]] = {}
@@ -75,7 +76,9 @@ class PastEvents:
             return
         elif kind == "begin":
             parent = self._started.get(record.get("in", ROOT), self._started[ROOT])
-            self._start(record["at"], path, parent, self._input_of(record, parent))
+            self._start(
+                record["at"], path, parent, self._input_of(record, parent), record.get("item")
+            )
         elif kind == "node":
             # Release 0.1 recorded only results.
             started = self._started.get(record["at"])
@@ -89,8 +92,11 @@ class PastEvents:
             self.events.append(Routed(path, targets, turn=self._around(path).number))
         elif kind == "end":
             self._end(record)
+        self._last_kind = kind
 
-    def _start(self, at: str, path: Path, parent: _Started | None, value: Any) -> _Started:
+    def _start(
+        self, at: str, path: Path, parent: _Started | None, value: Any, item: int | None = None
+    ) -> _Started:
         started = self._started[at] = _Started(at, path, parent, value)
         node, state = self._node(path), self._state_in(parent or started).view
         self.events.append(
@@ -101,6 +107,8 @@ class PastEvents:
                 turn=started.number,
                 parent=parent.number if parent else None,
                 node=node and node.user_object,
+                item=item,
+                key=at if parent else self._run.get("seed"),
             )
         )
         return started
@@ -111,7 +119,7 @@ class PastEvents:
         if record.get("chunks"):
             output = join_or_list(output, node.output if node else ANY)
         if node and node.accept:
-            state.outputs.append((started.number, node, output))
+            state.outputs.append((started, node, output))
         self._close(started)
         seconds = record.get("seconds", 0.0)
         self.events.append(
@@ -173,15 +181,25 @@ class PastEvents:
         else:
             plan = self._plan(path)
             state.view = self._value(record, (plan and plan.state) or ANY)
+            # What a node did to the state is recorded just after its result.
+            if self._last_kind == "node" and isinstance(last := self.events[-1], NodeFinished):
+                self.events[-1] = replace(last, state=state.view)
         if graph and folds > max(state.folds, 1):
-            changes: list[Change] = []
-            for _, node, output in sorted(state.outputs, key=lambda each: (each[1].index, each[0])):
-                with suppress(EdgewiseError):
-                    changes += node.changes_in(schema, output) if schema else ()
-            state.outputs = []
-            changed = StateChanged(path, shown(Changes(changes)), state.view, turn=graph.number)
-            self.events.append(changed)
+            self._report_step(graph, state, schema)
         state.folds = folds
+
+    def _report_step(self, graph: _Started, state: _GraphState, schema: Schema | None) -> None:
+        own: dict[str, list[Change]] = {}
+        state.outputs.sort(key=lambda each: (each[1].index, each[0].number))
+        for started, node, output in state.outputs:
+            with suppress(EdgewiseError):
+                own[started.at] = list(node.changes_in(schema, output)) if schema else []
+        state.outputs = []
+        whole = shown(Changes([change for changes in own.values() for change in changes]))
+        by_key = {at: shown(Changes(changes)) for at, changes in own.items()}
+        self.events.append(
+            StateChanged(graph.path, whole, state.view, turn=graph.number, by_key=by_key)
+        )
 
     def _input_of(self, record: Record, parent: _Started) -> Any:
         if "item" in record:

@@ -49,7 +49,7 @@ class Timeline:
 
     def fail(self, node_run: NodeRun, error: Exception, is_final: bool) -> None:
         # An error passes through every graph around its node, and needs its traceback only once.
-        traceback = "" if error is self._last_error else _traceback(error)
+        traceback = "" if error is self._last_error else traceback_of(error)
         self._last_error = error
         traceback = traceback[-MAX_ERROR_CHARACTERS:]
         self._thread.add(records.failed(node_run, text_of(error), traceback, is_final=is_final))
@@ -60,7 +60,7 @@ def text_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:MAX_ERROR_CHARACTERS].removesuffix(": ")
 
 
-def _traceback(error: Exception) -> str:
+def traceback_of(error: BaseException) -> str:
     """Format an error from the user's first frame on, as the engine's would fill the store."""
     first = error.__traceback__
     while first and first.tb_frame.f_globals.get("__name__", "").startswith(_ENGINE):
@@ -70,10 +70,10 @@ def _traceback(error: Exception) -> str:
 
 def _input(node_run: NodeRun, value: Any) -> Record:
     """Refer to an input that is recorded elsewhere, or else encode it."""
-    if value is None or type(value) is Stream:
-        return {}
     if node_run.is_item:
         return {"item": node_run.call_id}
+    if value is None or type(value) is Stream:
+        return {}
     value, state = dict(value) if type(value) is Arguments else value, node_run.state
     if state and state.schema and hasattr(state, "baseline"):  # An inner call's has yet to start.
         fields = state.baseline

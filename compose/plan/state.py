@@ -50,7 +50,7 @@ class StateScheduler(Pregel):
         node: PlanNode,
         holder: StateHolder,
         max_steps: int | None,
-        on_step: Callable[[int, list[Writer]], None] | None,
+        on_step: Callable[[int, list[tuple[Job, Writer]]], None] | None,
         outer: Any = None,
     ) -> None:
         super().__init__(plan, max_steps)
@@ -133,10 +133,10 @@ class StateScheduler(Pregel):
                 self.history += [*inner[1], *changes] if inner else changes
             if not (is_behind and job.replayed):
                 if inner:
-                    writers.append(inner)
-                writers.append((job.node.label, changes))
+                    writers.append((job, inner))
+                writers.append((job, (job.node.label, changes)))
         if writers:
-            self.apply(writers)
+            self.apply([writer for _, writer in writers])
         if self.on_step:
             self.on_step(self.folds, writers)
 

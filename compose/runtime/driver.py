@@ -21,9 +21,10 @@ from ..plan.lookahead import Lookahead
 from ..plan.model import Plan, PlanNode
 from ..plan.pregel import Pregel
 from ..plan.scheduler import Gather, Job, PauseAfter, Ready, RouteJob, Scheduler, Work
-from ..plan.schema import Changes, Writer, shown
+from ..plan.schema import Change, Changes, Writer, shown
 from ..plan.sources import END, Ref
 from ..plan.state import StateScheduler
+from ..types import copy_data
 from .context import NodeRun
 from .direct import JOBS_PER_YIELD, job_count, run_in_thread, run_on_loop
 from .group import Group, PausedUnread, Stopped, is_only, is_pause, stop_for
@@ -284,18 +285,29 @@ class Driver(Group):
         elif self.error is None and not (self.stopped and is_pause(self.stopped)):
             self.stopped = error
 
-    def report_step(self, number: int, writers: list[Writer]) -> None:
+    def report_step(self, number: int, writers: list[tuple[Job, Writer]]) -> None:
         """Send `StateChanged`. A step that is only replayed has no writers."""
         if not self.graph.run.hooks:
             return
         step = NodeRun(self.graph.run, self.graph, "", number, self.state)
         recorder = self.recorder if step.run.listeners else None
         if not (recorder and recorder.recall(step, "changed")) and writers:
-            changes = shown(Changes([change for _, changes in writers for change in changes]))
-            copies = step.copied_with_state(changes)
-            step.emit(StateChanged(self.graph.path, *copies, turn=self.graph.number))
+            changes = shown(Changes([change for _, (_, changes) in writers for change in changes]))
+            changes, state = step.copied_with_state(changes)
+            by_key = self.changes_by_key(writers, changes) if self.recorder else {}
+            path, turn = self.graph.path, self.graph.number
+            step.emit(StateChanged(path, changes, state, turn=turn, by_key=by_key))
             if recorder:
                 recorder.record(step, "changed", None)
+
+    def changes_by_key(self, writers: list[tuple[Job, Writer]], whole: Any) -> dict[str, Any]:
+        """Return a copy of each node's changes. `whole` is a copy of those of all nodes."""
+        own: dict[str, list[Change]] = {}
+        for job, (_, changes) in writers:
+            own.setdefault(self.node_run_of(job).address, []).extend(changes)
+        if len(own) == 1:
+            return dict.fromkeys(own, whole)
+        return {key: copy_data(shown(Changes(changes))) for key, changes in own.items()}
 
     async def route(self, job: RouteJob) -> Ready:
         return self.scheduler.routed(job, await route(self.graph, self.state, job))

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import anyio
 
@@ -123,7 +123,13 @@ async def _with_events(
         out.tap(report_chunk, run.wait_for_listener if run.pace else None)
     whole = None if type(value) is Stream else dict(value) if type(value) is Arguments else value
     copies = node_run.copied_with_state(shown(whole))
-    node_run.emit(NodeStarted(path, *copies, turn=number, parent=parent, node=node.user_object))
+    item = cast(int, node_run.call_id) if node_run.is_item else None
+    key = (node_run.address if node_run.parent else run.seed) if run.recorder else None
+    node_run.emit(
+        NodeStarted(
+            path, *copies, turn=number, parent=parent, node=node.user_object, item=item, key=key
+        )
+    )
     began = perf_counter()
     try:
         result = await _layers(node_run, node, stream_out, value, out)

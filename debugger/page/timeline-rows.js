@@ -1,0 +1,92 @@
+/** The rows of the timeline: their order, and what each says. */
+
+import { h } from "./dom.js";
+
+/** @typedef {import("./trace.js").Turn} Turn */
+/**
+ * @typedef {object} Row
+ * @property {Turn} turn
+ * @property {number} depth
+ * @property {number} run The number of its run in the thread, from 1.
+ * @property {boolean | undefined} isOpen Undefined if nothing ran inside it.
+ */
+
+const MAX_INDENT = 10;
+const COUNT = new Intl.NumberFormat("en");
+
+/**
+ * Lists each turn after its parent, and leaves out what is inside a folded one.
+ * @param {Turn[]} turns
+ * @param {Set<number>} folded
+ */
+export function rowsOf(turns, folded) {
+  /** @type {Map<number | null, Turn[]>} */
+  const inside = new Map();
+  for (const turn of turns) {
+    const siblings = inside.get(turn.parent) ?? [];
+    siblings.push(turn);
+    inside.set(turn.parent, siblings);
+  }
+  /** @type {Row[]} */
+  const rows = [];
+  /** @type {(turn: Turn, depth: number, run: number) => void} */
+  const add = (turn, depth, run) => {
+    const children = inside.get(turn.id);
+    const isOpen = children && !folded.has(turn.id);
+    rows.push({ turn, depth, run, isOpen });
+    for (const child of isOpen ? children : []) add(child, depth + 1, run);
+  };
+  for (const [index, root] of (inside.get(null) ?? []).entries()) add(root, 0, index + 1);
+  return rows;
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {Row} row
+ */
+export function drawRow(element, { turn, depth, run, isOpen }) {
+  element.id = `timeline-turn-${turn.id}`;
+  element.ariaLevel = String(depth + 1);
+  element.ariaExpanded = isOpen === undefined ? null : String(isOpen);
+  element.dataset.status = turn.status;
+  element.style.setProperty("--depth", String(Math.min(depth, MAX_INDENT)));
+  element.title = turn.path.join(" › ");
+  const texts = {
+    fold: "",
+    name: turn.path.at(-1) ?? `Run ${run}`,
+    marks: marksOf(turn),
+    text: depth > 0 && !isOpen ? turn.text.slice(0, 200) : "",
+    status: turn.status,
+    time: timeOf(turn),
+    tokens: turn.tokens === null ? "" : COUNT.format(turn.tokens),
+  };
+  if (!element.hasChildNodes()) {
+    const cells = Object.keys(texts).map((name) => h("span", { class: `timeline-${name}` }));
+    element.append(h("span", { class: "timeline-node" }, cells.slice(0, 4)), ...cells.slice(4));
+  }
+  for (const [name, text] of Object.entries(texts)) {
+    const cell = element.querySelector(`.timeline-${name}`);
+    if (cell && cell.textContent !== text) cell.textContent = text;
+  }
+}
+
+/** @param {Turn} turn */
+function marksOf({ lap, item, attempts }) {
+  const marks = [
+    item !== null && `item ${item}`,
+    lap > 1 && `visit ${lap}`,
+    attempts > 1 && `${attempts} attempts`,
+  ];
+  return marks.filter(Boolean).join(" · ");
+}
+
+/** @param {Turn} turn */
+function timeOf({ seconds, status, partly_timed }) {
+  if (seconds === null || status === "running") return "";
+  const milliseconds = seconds * 1000;
+  const time =
+    milliseconds < 999.5
+      ? `${milliseconds.toFixed(milliseconds < 9.95 ? 1 : 0)} ms`
+      : `${seconds.toFixed(1)} s`;
+  return partly_timed ? `≥ ${time}` : time;
+}
