@@ -9,7 +9,7 @@ from ..serve.errors import Refusal
 from ..serve.graphs import ServedGraph
 from ..serve.owners import Owner
 from ..serve.runs import Runs
-from .traces import Traces
+from .trace import Traces
 
 USER = "edgewise dev"  # Its threads stay apart from those of a server on the same store.
 

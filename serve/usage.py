@@ -8,6 +8,8 @@ from ..components.messages import sum_usage
 from ..components.model_calls import chat_model_name
 from ..compose import Event, NodeFinished, NodeStarted
 
+__all__ = ["UsageHook", "chat_model_name"]
+
 
 class UsageHook:
     """A hook that adds up what the chat models of one run report, at any depth."""
