@@ -1,0 +1,53 @@
+// Starting and resuming runs, for the input, the questions and the controls.
+
+import { graphPath, post, refreshThread } from "./api.js";
+import { set, state } from "./store.js";
+
+/** @typedef {import("./form.js").Problem} Problem */
+
+let isSending = false;
+/** @type {string | null} The thread that a person is stepping through. */
+let stepped = null;
+
+/**
+ * Start a run with the graph's breakpoints, and open its thread. Gives the server's refusals,
+ * or null if an earlier request is still on its way, so that a double click starts one run.
+ * @param {{input: unknown} | {chat: string} | {resume: {answers?: object}}} what
+ * @param {string | null} threadId
+ * @param {boolean} isStep Whether to pause before every node.
+ * @returns {Promise<Problem[] | null>}
+ */
+export async function startRun(what, threadId, isStep) {
+  if (isSending) return null;
+  isSending = true;
+  try {
+    const path = graphPath();
+    const body = { ...what, thread_id: threadId, pause_before: isStep || state.breakpoints };
+    const reply = await post(`${path}/runs`, body);
+    if (path === graphPath()) {
+      if (!reply.problems) {
+        stepped = isStep ? reply.thread_id : null;
+        if (threadId === null) set({ threadId: reply.thread_id });
+      }
+      await refreshThread();
+    }
+    return reply.problems ?? [];
+  } finally {
+    isSending = false;
+  }
+}
+
+/**
+ * Answer one question of the open thread. A person who was stepping goes on by one step.
+ * @param {string} id
+ * @param {unknown} answer
+ */
+export function sendAnswer(id, answer) {
+  const resume = { answers: { [id]: answer } };
+  return startRun({ resume }, state.threadId, stepped === state.threadId);
+}
+
+/** Whether the open thread must finish its run before it takes a new input. */
+export function isThreadBusy() {
+  return state.threadId !== null && ["running", "paused", undefined].includes(state.thread?.status);
+}
