@@ -131,7 +131,11 @@ export function drawArrow(arrow, { points, tip, label }) {
     },
     tooltip([ends, choice, type].filter(Boolean).join("\n"), faults),
     svg("path", { class: "arrow-line", d: `M${start}C${controls.join(" ")}` }),
-    svg("path", { class: "arrow-head", d: "M0 0l-8-3.6v7.2z", transform: `${at(...tip)} rotate(${angle})` }),
+    svg("path", {
+      class: "arrow-head",
+      d: "M0 0l-8-3.6v7.2z",
+      transform: `${at(...tip)} rotate(${angle})`,
+    }),
   );
   const size = labelSize(arrow);
   if (label && size) {

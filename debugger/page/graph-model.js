@@ -35,7 +35,13 @@ export const START = "__start__";
 export const END = "__end__";
 
 // These are marked on the arrow at fault, as well as on its node.
-const OF_VALUES = ["TYPE_MISMATCH", "UNKNOWN_FIELD", "MISSING_INPUT", "NO_CONCAT", "JOIN_NEVER_READY"];
+const OF_VALUES = [
+  "TYPE_MISMATCH",
+  "UNKNOWN_FIELD",
+  "MISSING_INPUT",
+  "NO_CONCAT",
+  "JOIN_NEVER_READY",
+];
 
 /** @param {string} name */
 export function shownName(name) {

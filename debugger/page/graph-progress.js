@@ -59,7 +59,8 @@ export function takenArrows(arrows, { turns, routed }) {
     const chosen = routed.get(pathKey([...path, origin]));
     if (!chosen) return false;
     const offers = graph.edges.filter((edge) => isChoice(edge) && edge.source === origin);
-    if (target === null) return [...chosen].some((name) => offers.every((it) => it.target !== name));
+    if (target === null)
+      return [...chosen].some((name) => offers.every((it) => it.target !== name));
     // An event does not say which of two choices after one node it comes from.
     const isShared = offers.some((edge) => edge.target === target && edge.group !== group);
     return chosen.has(target) && !isShared;
@@ -80,7 +81,8 @@ export function takenArrows(arrows, { turns, routed }) {
     if (sources.includes(undefined)) return false;
     const ran = /** @type {Visits[]} */ (sources);
     const isOnlyWayIn =
-      kind === "edge" && level.graph.edges.every((it) => it.target !== target || it.group === group);
+      kind === "edge" &&
+      level.graph.edges.every((it) => it.target !== target || it.group === group);
     // A node that reads a stream starts before its source has finished.
     if (isOnlyWayIn && target !== END) return true;
     if (target !== END && ran.some((visits) => visits.firstFinished > arrived.last)) return false;

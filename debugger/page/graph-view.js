@@ -60,7 +60,8 @@ export class View {
     const [across, down] = [clientWidth - 2 * MARGIN, clientHeight - 2 * MARGIN];
     const whole = Math.min(MAX_FITTED_SCALE, across / width, down / height);
     const scale = Math.max(whole, start ? READABLE_SCALE : MIN_SCALE);
-    const middle = start && width * scale > clientWidth ? start[0] + start[2] / 2 : left + width / 2;
+    const middle =
+      start && width * scale > clientWidth ? start[0] + start[2] / 2 : left + width / 2;
     const above = Math.max(MARGIN, (clientHeight - height * scale) / 2);
     this.moveTo(clientWidth / 2 - middle * scale, above - top * scale, scale);
     this.refit = () => this.fit(start);

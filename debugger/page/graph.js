@@ -4,7 +4,14 @@ import { h, svg } from "./dom.js";
 import { dropLostBreakpoints, toggleBreakpoint } from "./graph-breakpoints.js";
 import { drawArrow, drawBox, drawStatus } from "./graph-draw.js";
 import { layOut, MAX_ARROWS, MAX_BOXES } from "./graph-layout.js";
-import { levelInside, nearestBox, placesIn, placesTowards, rootOf, sketchOf } from "./graph-model.js";
+import {
+  levelInside,
+  nearestBox,
+  placesIn,
+  placesTowards,
+  rootOf,
+  sketchOf,
+} from "./graph-model.js";
 import { takenArrows } from "./graph-progress.js";
 import { View } from "./graph-view.js";
 import { pathKey, set, state, watch } from "./store.js";
@@ -63,7 +70,8 @@ export function mount(element) {
   element.append(h("div", { class: "graph-panel" }, canvas, notice, tools));
   canvas.addEventListener("keydown", onKey);
   watch(["graph"], () => {
-    if (state.graph?.description && state.graph.runnable) dropLostBreakpoints(state.graph.description);
+    if (state.graph?.description && state.graph.runnable)
+      dropLostBreakpoints(state.graph.description);
     draw();
   });
   watch(["selection"], showSelection);
@@ -132,9 +140,12 @@ async function draw(wanted) {
     }
     return element;
   });
-  const arrows = new Map(sketch.arrows.map((it, index) => [it, drawArrow(it, layout.arrows[index])]));
+  const arrows = new Map(
+    sketch.arrows.map((it, index) => [it, drawArrow(it, layout.arrows[index])]),
+  );
   /** @param {boolean} wantsFrames */
-  const layer = (wantsFrames) => boxes.filter((_, n) => (sketch.boxes[n].kind === "frame") === wantsFrames);
+  const layer = (wantsFrames) =>
+    boxes.filter((_, n) => (sketch.boxes[n].kind === "frame") === wantsFrames);
   scene.replaceChildren(...layer(true), ...arrows.values(), ...layer(false));
   notice.hidden = true;
   drawn = { name: graph.name, sketch, nodes, arrows };
@@ -178,6 +189,7 @@ function mark() {
   const stops = new Set(breakpoints.map((path) => nearestBox(sketch, path)));
   const ownStops = new Set(breakpoints.map(pathKey));
   // A node that waits at a breakpoint has not started, so the trace does not know of it.
+  /** @type {{path: string[]}[]} */
   const interrupts = thread?.status === "running" ? [] : (thread?.interrupts ?? []);
   const waiting = new Set(interrupts.map((it) => nearestBox(sketch, it.path)));
   const hasFocus = canvas.contains(document.activeElement);

@@ -1,4 +1,4 @@
-// The selected node: its types, options, docstring and source. With none selected, the graph's.
+// The selected node: its types, options, docstring and source.
 
 import { get, graphPath } from "./api.js";
 import { h } from "./dom.js";
@@ -7,7 +7,7 @@ import { kindOf, placeAt, shownName } from "./graph-model.js";
 import { renderFault, renderLocation } from "./problems.js";
 import { pathKey, set, state, watch } from "./store.js";
 
-/** @import {Fault, Graph, Path, Place} from "./graph-model.js" */
+/** @import {Fault, Path, Place} from "./graph-model.js" */
 
 const KEYS = [
   ["↑ ↓ ← →", "Move between nodes"],
@@ -17,8 +17,23 @@ const KEYS = [
   ["+ − 0", "Zoom in, zoom out, fit"],
 ];
 
-const breakpoint = /** @type {HTMLInputElement} */ (h("input", { type: "checkbox" }));
+const breakpoint = h("input", { type: "checkbox" });
 const lastRun = h("div");
+const keyHelp = h(
+  "details",
+  h("summary", { class: "muted" }, "Keys in the drawing"),
+  h(
+    "dl",
+    { class: "node-keys" },
+    KEYS.map(([keys, effect]) => [
+      h(
+        "dt",
+        keys.split(" ").map((key) => h("kbd", key)),
+      ),
+      h("dd", effect),
+    ]),
+  ),
+);
 
 /** @param {HTMLElement} element */
 export function mount(element) {
@@ -28,8 +43,11 @@ export function mount(element) {
   watch(["graph", "selection"], () => {
     const graph = state.graph?.description;
     const place = graph && state.selection && placeAt(graph, state.selection.path);
-    if (!graph) element.replaceChildren(h("p", { class: "empty" }, "There is no graph to inspect."));
-    else element.replaceChildren(h("div", { class: "node-panel" }, ...(place ? ofNode(place) : ofGraph(graph))));
+    element.replaceChildren(
+      place
+        ? h("div", { class: "node-panel" }, ofNode(place), keyHelp)
+        : h("p", { class: "empty" }, "This node is not in the drawing."),
+    );
   });
   watch(["selection", "breakpoints"], () => {
     breakpoint.checked = Boolean(state.selection && hasBreakpoint(state.selection.path));
@@ -43,7 +61,9 @@ export function mount(element) {
 
 function selectLastRun() {
   const key = state.selection && pathKey(state.selection.path);
-  const turn = state.trace?.turns.findLast(({ path }) => pathKey(path) === key);
+  /** @type {{id: unknown, path: Path}[]} */
+  const turns = state.trace?.turns ?? [];
+  const turn = turns.findLast(({ path }) => pathKey(path) === key);
   if (turn) set({ selection: { path: turn.path, turn: turn.id } });
 }
 
@@ -54,42 +74,20 @@ function section(title, ...children) {
 
 /** @param {[string, string | null | undefined][]} rows */
 function facts(rows) {
-  const cells = rows.flatMap(([name, text]) => (text ? [h("dt", {}, name), h("dd", {}, text)] : []));
+  const cells = rows.flatMap(([name, text]) =>
+    text ? [h("dt", {}, name), h("dd", {}, text)] : [],
+  );
   return h("dl", { class: "node-facts" }, ...cells);
 }
 
 /** @param {string} name @param {string} kind @param {Path} around */
-function heading(name, kind, around = []) {
+function heading(name, kind, around) {
   const where = around.length ? ` in ${around.join(" › ")}` : "";
   return h("div", {}, h("h2", {}, name), h("p", { class: "muted" }, kind + where));
 }
 
-/** @param {Graph} graph */
-function ofGraph(graph) {
-  const keys = KEYS.flatMap(([key, effect]) => [
-    h("dt", {}, ...key.split(" ").map((name) => h("kbd", {}, name))),
-    h("dd", {}, effect),
-  ]);
-  return [
-    heading(graph.name, graph.kind === "node" ? "A single node" : `${graph.kind} · ${graph.mode} mode`),
-    section(
-      "Types",
-      facts([
-        ["Input", graph.input_type],
-        ["Output", graph.output_type],
-        ["State", graph.state_type],
-      ]),
-    ),
-    section(
-      "In the drawing",
-      h("p", { class: "muted" }, "Select a node to see its types, options and source."),
-      h("dl", { class: "node-keys" }, ...keys),
-    ),
-  ];
-}
-
 /** @param {Place} place */
-function ofNode({ node, path, canPause }) {
+function ofNode({ node, path, level, canPause }) {
   /** @type {Fault[]} */
   const all = state.graph?.diagnostics ?? [];
   const faults = all.filter((fault) => path.length && pathKey(fault.path) === pathKey(path));
@@ -99,17 +97,23 @@ function ofNode({ node, path, canPause }) {
     node.doc ? h("p", { class: "node-doc" }, node.doc) : "",
     canPause ? h("label", { class: "node-breakpoint" }, breakpoint, "Pause before this node") : "",
     lastRun,
-    faults.length ? section("Problems", h("ul", { class: "faults" }, ...faults.map(renderFault))) : "",
+    faults.length
+      ? section("Problems", h("ul", { class: "faults" }, ...faults.map(renderFault)))
+      : "",
     section(
       "Types",
       facts([
         ["Input", node.input_type],
         ["Output", node.output_type],
-        ["State", node.graph?.state_type],
+        ["State", (node.graph ?? level.graph).state_type],
       ]),
     ),
-    options.length ? section("Options", facts(options.map(([name, it]) => [name, optionText(it)]))) : "",
-    node.location ? section("Source", renderLocation(node.location), renderSource(node.location)) : "",
+    options.length
+      ? section("Options", facts(options.map(([name, it]) => [name, optionText(it)])))
+      : "",
+    node.location
+      ? section("Source", renderLocation(node.location), renderSource(node.location))
+      : "",
   ];
 }
 
