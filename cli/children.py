@@ -89,6 +89,7 @@ def _set_safe_path(value: str | None) -> None:
 
 def _work(job: Job, pipe: Connection, safe_path: str | None) -> None:
     _start_group()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     _set_safe_path(safe_path)
     faulthandler.enable()  # A crash in native code prints the Python lines that led to it.
     try:

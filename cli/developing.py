@@ -31,10 +31,10 @@ def develop(targets: list[Target], port: int, open_browser: bool) -> None:
         for file in target.files:
             if not os.path.isfile(file):
                 raise UsageError(f"there is no file {file}")
-    stop = threading.Event()
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, lambda *_: stop.set())
     with Address.look_up("127.0.0.1", port).listen(hint="choose another --port") as listener:
+        stop = threading.Event()
+        for number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(number, lambda *_: stop.set())
         job = Job(targets, listener, secrets.token_urlsafe(32))
         url = f"{url_of(listener)}/?token={job.token}"
         say(f"debugger at {url}")
@@ -64,10 +64,8 @@ class _Version:
             elif len(self._job.failures) == len(self._job.targets):
                 raise EdgewiseError(f"the debugger's server ended with {how}")
             else:
-                problem, restarts = (
-                    f"Python ended with {how} while it served the graphs",
-                    restarts + 1,
-                )
+                problem = f"Python ended with {how} while it served the graphs"
+                restarts += 1
                 if restarts > _MOST_RESTARTS:
                     self._job = self._without_graphs(f"{problem}. Save a file to try again.")
             say(problem)
