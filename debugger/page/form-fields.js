@@ -1,7 +1,7 @@
 // The fields of a form that hold one value each.
 
 import { h } from "./dom.js";
-import { digits, holds, parseExact } from "./form-json.js";
+import { digits, holds, parseExact, Unparsed } from "./form-json.js";
 
 /**
  * @typedef {object} Field
@@ -57,7 +57,9 @@ export function textBox(tag, label, text, props = {}) {
 export function picker(label, names, chosen) {
   const options = names.map((name, index) => h("option", { value: String(index) }, name));
   if (chosen < 0) options.unshift(h("option", { value: "" }, "Choose…"));
-  const select = /** @type {HTMLSelectElement} */ (h("select", { "aria-label": label }, ...options));
+  const select = /** @type {HTMLSelectElement} */ (
+    h("select", { "aria-label": label }, ...options)
+  );
   select.value = chosen < 0 ? "" : String(chosen);
   return select;
 }
@@ -127,7 +129,7 @@ export function jsonField(text, label) {
     } catch (error) {
       const hint = 'Enter JSON, such as "text" in quotes, 42 or {"key": true}.';
       fault(box.value.trim() ? `${/** @type {Error} */ (error).message}. ${hint}` : hint);
-      return undefined;
+      return box.value.trim() ? new Unparsed(box.value) : undefined;
     }
   });
   return { ...made, box };

@@ -38,7 +38,7 @@ export function buildField(given, value, outer) {
   if (outer.unfolded.includes(ref)) return jsonField("", label);
   const members = membersOf(schema);
   const choices = choicesOf(schema);
-  if (members) return unionField(members, value, place);
+  if (members) return unionField(members, value, place, schema.default === null);
   if (choices) return choiceField(choices, value, label);
   if (schema.type === "null") return nullField();
   if (schema.type === "string") return textField(schema, value, label);
@@ -66,12 +66,19 @@ function onRequest(place) {
   return { ...place, unfolded: [] };
 }
 
-/** @param {Schema[]} members @param {any} value @param {Place} place @returns {Field} */
-function unionField(members, value, place) {
+/**
+ * @param {Schema[]} members
+ * @param {any} value
+ * @param {Place} place
+ * @param {boolean} replacesNone Whether None is the default, which a person has chosen not to use.
+ * @returns {Field}
+ */
+function unionField(members, value, place, replacesNone) {
   const label = `type of ${place.label || "value"}`;
   const resolved = members.map((member) => resolve(member, place.root));
   const types = resolved.map((member) => member.type);
-  const first = value === undefined ? firstMember(resolved) : memberFor(resolved, value, place.root);
+  const first =
+    value === undefined ? firstMember(types, replacesNone) : memberFor(resolved, value, place.root);
   const select = picker(label, members.map(nameOf), first);
   const slot = h("div", { class: "form-slot" });
   const element = h("div", { class: "form-union" }, select, slot);
@@ -104,13 +111,17 @@ function unionField(members, value, place) {
   };
 }
 
-/** The member that an empty union starts with, or -1 to let the person choose. @param {Schema[]} members */
-function firstMember(members) {
-  const types = members.map((member) => member.type);
-  if (types.includes("null")) return types.indexOf("null");
+/**
+ * The member that an empty union starts with, or -1 to let the person choose.
+ * @param {string[]} types
+ * @param {boolean} replacesNone
+ */
+function firstMember(types, replacesNone) {
+  if (types.includes("null") && !replacesNone) return types.indexOf("null");
   // Text comes first, as only text keeps every digit of a Decimal.
   if (types.includes("string")) return types.indexOf("string");
-  return types[0] === "object" ? -1 : 0;
+  if (types.filter((type) => type === "object").length > 1) return -1;
+  return types.findIndex((type) => type !== "null");
 }
 
 /** @param {Schema[]} members @param {any} value @param {Schema} root */
@@ -163,7 +174,8 @@ function recordField(schema, record, place) {
     if (!isRequired) {
       const box = textBox("input", `set ${at.label}`, "", { type: "checkbox" });
       box.checked = value !== undefined;
-      box.addEventListener("change", () => show(box.checked, property.default, onRequest(at)));
+      const start = property.default ?? undefined;
+      box.addEventListener("change", () => show(box.checked, start, onRequest(at)));
       heading.prepend(box);
     }
     show(isRequired || value !== undefined, value, at);

@@ -72,6 +72,34 @@ export function parseExact(text) {
   return value();
 }
 
+/** Text that was meant as JSON, and is not JSON yet. */
+export class Unparsed {
+  /** @param {string} text */
+  constructor(text) {
+    this.text = text;
+  }
+}
+
+/**
+ * Write a value as JSON, with each `Unparsed` part as it was typed.
+ * @param {unknown} value
+ */
+export function writeDraft(value) {
+  const marker = crypto.randomUUID();
+  /** @type {string[]} */
+  const typed = [];
+  const text = JSON.stringify(
+    value,
+    (_, part) => {
+      if (!(part instanceof Unparsed)) return part;
+      typed.push(part.text);
+      return marker;
+    },
+    2,
+  );
+  return (text ?? "").replaceAll(`"${marker}"`, () => typed.shift() ?? "");
+}
+
 /**
  * Whether `whole` has all of `part`, unchanged. Its objects may have more keys.
  * @param {any} whole
@@ -83,5 +111,7 @@ export function holds(whole, part) {
   if (type !== typeOf(whole)) return false;
   if (type !== "object" && type !== "array") return JSON.stringify(whole) === JSON.stringify(part);
   if (type === "array" && whole.length !== part.length) return false;
-  return Object.keys(part).every((key) => Object.hasOwn(whole, key) && holds(whole[key], part[key]));
+  return Object.keys(part).every(
+    (key) => Object.hasOwn(whole, key) && holds(whole[key], part[key]),
+  );
 }

@@ -5,7 +5,13 @@ import { holds, typeOf } from "./form-json.js";
 /** @typedef {Record<string, any>} Schema */
 
 /** @type {Record<string, string>} */
-const TYPE_NAMES = { string: "str", integer: "int", number: "float", boolean: "bool", null: "None" };
+const TYPE_NAMES = {
+  string: "str",
+  integer: "int",
+  number: "float",
+  boolean: "bool",
+  null: "None",
+};
 
 /**
  * The schema with its reference followed.

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { jsonField } from "./form-fields.js";
 import { buildField, focusIn } from "./form-groups.js";
-import { holds, parseExact } from "./form-json.js";
+import { holds, parseExact, writeDraft } from "./form-json.js";
 
 /**
  * @typedef {{at: (string | number)[], message: string}} Problem
@@ -123,8 +123,7 @@ export function createForm(schema, value, draft) {
 
 /** @param {import("./form-fields.js").Field} field */
 function textOf(field) {
-  const value = field.read(() => {});
-  return JSON.stringify(value, null, 2) ?? "";
+  return writeDraft(field.read(() => {}));
 }
 
 /** About how many values a JSON text has. @param {string} text */
