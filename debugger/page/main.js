@@ -16,7 +16,7 @@ import * as run from "./run.js";
 import { mountTabs } from "./tabs.js";
 import * as threads from "./threads.js";
 import * as timeline from "./timeline.js";
-import * as trace from "./trace.js";
+import "./trace.js";
 import * as turn from "./turn.js";
 
 takeToken();
@@ -30,7 +30,6 @@ if (token() === null) {
   mountGraphPicker();
   mountTabs();
   mountInspector();
-  trace.follow();
   controls.mount(byId("controls"));
   questions.mount(byId("questions"));
   run.mount(byId("run"));

@@ -75,8 +75,9 @@ def debug(browser, tmp_path):
         page = context.new_page()
         page.address, page.server, page.faults = address, server, faults
         page.goto(address)
-        assert not faults
+        assert not faults  # A module may have failed to load.
         expect(page.locator("#workspace")).to_be_visible()
+        assert not faults  # A panel that could not mount would otherwise show as a timeout.
         return page
 
     with ExitStack() as stack:
