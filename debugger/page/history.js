@@ -155,6 +155,12 @@ function editor(path, step, fields) {
         ),
       alert,
     ),
+    !["running", "finished"].includes(step.status) &&
+      h(
+        "p",
+        { class: "history-pending muted" },
+        "Work that had finished before this stop still applies its changes, after your edit.",
+      ),
     fields.length === 0 && h("p", { class: "empty" }, "There is no state to edit at this step."),
     paged(h("div"), fields, (field) => fieldRow(`${path}/history/${step.at}/field`, field, edits)),
   );

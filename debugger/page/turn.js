@@ -78,7 +78,13 @@ function sections(turn, details) {
     ),
     section("Input", renderValue(details.input)),
     turn.status === "finished" && section("Output", renderValue(details.output)),
-    changes !== null && section("Changes to the state", renderValue(changes)),
+    changes !== null &&
+      section(
+        "Changes to the state",
+        renderValue(changes),
+        details.changes_shared &&
+          h("p", { class: "muted" }, "Other nodes ran meanwhile, and may have made some of these."),
+      ),
     emitted.length > 0 &&
       section("Emitted", renderValue({ kind: "list", type: "list", items: emitted })),
     state_before !== null && folded("State before", state_before),
