@@ -43,7 +43,7 @@ class Trace:
         self._running: set[Turn] = set()
         self._alone: set[Turn] = set()  # those of them beside which nothing has run
         self._laps = Counter[tuple[int, int, str]]()  # by parent, its attempt, and name
-        self._changed: dict[Turn, None] = {}  # in the order of their revisions
+        self._changed: dict[Turn, int] = {}  # the revision of its last change, oldest first
         self._lock = Lock()
 
     def add(self, event: Event, *, is_live: bool) -> None:
@@ -54,7 +54,7 @@ class Trace:
                 self._start(event, now)
             elif turn := self._by_number.get(event.turn):
                 self._update(turn, event, now)
-                self._touch(turn)
+                self._touch(turn, has_new_values=not isinstance(event, Chunk))
 
     def close(self, status: Status) -> None:
         """End what a run left open when its process died, or when it was abandoned."""
@@ -64,11 +64,12 @@ class Trace:
     def page(self, after: int) -> dict[str, Any]:
         """The turns that changed after that revision, without their values."""
         with self._lock:
-            newer = list(takewhile(lambda turn: turn.revision > after, reversed(self._changed)))
+            changed = self._changed
+            newer = list(takewhile(lambda turn: changed[turn] > after, reversed(changed)))
             turns = newer[: -_PAGE - 1 : -1]
             return {
                 "epoch": self.epoch,
-                "after": turns[-1].revision if turns else after,
+                "after": changed[turns[-1]] if turns else after,
                 "more": len(newer) > _PAGE,
                 "cut_short": self._is_cut_short,
                 "turns": [turn.summary() for turn in turns],
@@ -88,7 +89,7 @@ class Trace:
         turn.is_model = turn.is_model or is_model(event)
         self._by_number[event.turn] = turn
         self._note_company(turn)
-        self._touch(turn)
+        self._touch(turn, has_new_values=True)
 
     def _new_turn(self, event: NodeStarted, parent: Turn | None) -> Turn | None:
         # A root is always listed, as it tells whether the thread is running.
@@ -130,7 +131,7 @@ class Trace:
                 turn.own_state = event.state
                 for writer, changes in self._writers(event):
                     writer.step = changes, event.state
-                    self._touch(writer)
+                    self._touch(writer, has_new_values=True)
             case NodeFinished():
                 turn.finish(event)
                 for counted in count_tokens(turn):
@@ -156,8 +157,9 @@ class Trace:
         self._running.clear()
         self._alone.clear()
 
-    def _touch(self, turn: Turn) -> None:
+    def _touch(self, turn: Turn, *, has_new_values: bool = False) -> None:
         self.revision += 1
-        turn.revision = self.revision
+        if has_new_values:
+            turn.revision = self.revision
         self._changed.pop(turn, None)
-        self._changed[turn] = None
+        self._changed[turn] = self.revision

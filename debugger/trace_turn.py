@@ -23,7 +23,7 @@ class Turn:
         self.id, self.parent, self.started = number, parent, started
         self.finished: NodeFinished | None = None
         self.status: Status = "running"
-        self.revision = 0
+        self.revision = 0  # of the trace, when the values of this turn last changed
         self.lap = 1
         self.attempts = 1
         self.retries = 0  # the attempts that began afresh, unlike one that a resume began

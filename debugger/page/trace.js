@@ -9,7 +9,7 @@ import { pathKey, set, state, watch } from "./store.js";
  * @typedef {object} Turn
  * @property {number} id Its index in `turns`.
  * @property {string} key Names it within its run, over reloads of the server too.
- * @property {number} revision
+ * @property {number} revision Grows when `loadTurn` may give something new.
  * @property {number | null} parent
  * @property {string[]} path
  * @property {Status} status
