@@ -73,8 +73,10 @@ class Interrupts:
             return True  # That pause lasts until a resume answers it, whatever this call asks.
         # To pause a call inside a node would cut that node short, and repeat its side effects.
         is_asked = run.pause_before is True or (self.must_pause and not run.nesting)
-        if not (is_asked or run.pause_before) or not run.call or node_run is run.call:
+        if not (is_asked or run.pause_before) or not run.call:
             return False
+        if node_run is run.call:
+            is_asked = False  # A call pauses only for the breakpoint of a callee, an empty path.
         is_entered = not isinstance(node.body, Function) and node_run.address in stored.begun
         if is_entered or node_run.key in stored.last_interrupt:
             return False  # The run is going on from a place inside this node.

@@ -48,6 +48,7 @@ class Run:
     nesting: int = 0  # the depth of calls made inside nodes
     call: NodeRun | None = None  # the root of the innermost call of a `Runnable`
     pause_before: Breakpoints = frozenset()  # of that call alone
+    callee_breakpoints: frozenset[Path] = frozenset()  # each starts at a callee not yet called
     metadata: object = None  # what that call adds to its thread's
     on_start: Callable[[], object] | None = None  # of that call, if it has a thread of its own
     recorder: Recorder[NodeRun] | None = None

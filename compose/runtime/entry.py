@@ -20,7 +20,7 @@ from ..control import Aimed, Resume, as_path
 from ..errors import Path, RunError, show_path, suggest, with_article
 from ..events import Event, Hook, NodeFinished
 from ..migration_hints import RESUME, no_option
-from ..plan.model import Each, InputBinding, Plan, PlanNode
+from ..plan.model import Each, Function, InputBinding, Plan, PlanNode
 from ..plan.sources import END, START, Adapted
 from ..settings import check_limit
 from ..types import checker, explain
@@ -108,6 +108,9 @@ class Entry:
                 problem = f"calls inside nodes may nest {MAX_NESTED_CALLS} deep; use a loop"
                 raise RunError("MAX_STEPS", problem)
             run = replace(parent.run, nesting=parent.run.nesting + 1)
+            if parent.run.pause_before or parent.run.callee_breakpoints:
+                inside, run.callee_breakpoints = _breakpoints_from(parent, node)
+                breakpoints = breakpoints is True or breakpoints | inside
             self.node_run = NodeRun(run, parent, node.name, 1, None)
             if run.calls and run.calls.matches_runnables:
                 self.caller = caller_in(parent)
@@ -353,8 +356,28 @@ def _breakpoints(node: PlanNode, pause_before: object) -> Breakpoints:
             raise RunError(
                 "BAD_OPTION", "pause_before has an empty path; for every node, give True"
             )
-        _find(node, path)
+        _find(node, path, callees=True)
     return frozenset(paths)
+
+
+def _breakpoints_from(caller: NodeRun, node: PlanNode) -> tuple[frozenset[Path], frozenset[Path]]:
+    """Return the breakpoints in a call of `node`, and those of callees that it may call in turn.
+
+    A path can lead through a node to what it may call, such as an agent's tool. Functions may lie
+    between the two, and between a tool and its graph. An empty path is the call itself.
+    """
+    run = caller.run
+    paths = frozenset[Path]() if run.pause_before is True else run.pause_before
+    if caller is run.call:
+        inside, sought = paths - {()}, run.callee_breakpoints
+    else:
+        here = caller.path[len(run.call.path) :] if run.call else caller.path
+        below = (path[len(here) :] for path in paths if path[: len(here)] == here)
+        inside, sought = frozenset[Path](), frozenset(filter(None, below))
+    if not isinstance(node.body, Function):
+        return inside, frozenset()
+    found = {path for path in sought if path[0] == node.name}
+    return inside | {path[1:] for path in found}, sought - found
 
 
 def _state(node: PlanNode, state: object) -> State | None:
@@ -371,13 +394,15 @@ def _state(node: PlanNode, state: object) -> State | None:
     return State(state)
 
 
-def _find(node: PlanNode, path: Path) -> None:
+def _find(node: PlanNode, path: Path, *, callees: bool = False) -> None:
     """Raise `UNKNOWN_NODE` unless `path` leads to a node inside `node`."""
     for depth, name in enumerate(path):
         body = node.body
         nodes = body.nodes if isinstance(body, Plan) else {}
         if isinstance(body, Each):
             nodes = {body.inner.name: body.inner}
+        elif callees and node.callees:
+            nodes = {callee.name: callee for callee in node.callees}
         known = [other for other in nodes if other not in (START, END)]
         if name not in known:
             where = show_path(path[:depth]) or "the graph"
