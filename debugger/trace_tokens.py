@@ -1,7 +1,9 @@
 """Counting each token once, although a model's answer is also the output of the nodes after it."""
 
-from ..components import Message
-from ..compose import NodeStarted
+from itertools import accumulate
+
+from ..components import Message, Reply
+from ..compose import Command, NodeStarted, Send
 from ..serve.usage import chat_model_name
 from .trace_turn import Turn
 
@@ -13,17 +15,39 @@ def is_model(event: NodeStarted) -> bool | None:
 
 def count_tokens(turn: Turn) -> list[Turn]:
     """If a model's turn has finished, add its tokens to it and those around it, and list them."""
-    answer = turn.finished.output if turn.finished else None
-    # A model that calls others counts as their calls.
-    if turn.has_model_inside or not isinstance(answer, Message) or not answer.usage:
-        return []
-    if not (_answers(answer, turn.started.input) if turn.is_model is None else turn.is_model):
+    tokens = _own_tokens(turn)
+    if tokens is None:
         return []
     counted = list(turn.lineage())
     for each in counted:
-        each.tokens = (each.tokens or 0) + answer.usage.total_tokens
-        each.has_model_inside = each is not turn
+        each.tokens = (each.tokens or 0) + tokens
+    for each in counted[1:]:
+        each.inner_calls.append(tokens)
     return counted
+
+
+def _own_tokens(turn: Turn) -> int | None:
+    output = turn.finished.output if turn.finished else None
+    if isinstance(output, Message):
+        is_call = _answers(output, turn.started.input) if turn.is_model is None else turn.is_model
+        # A model that calls others counts as their calls.
+        is_own = is_call and not turn.inner_calls
+        return output.usage.total_tokens if is_own and output.usage else None
+    answer = _agents_answer(output) if turn.is_model else None
+    if not (answer and answer.usage):
+        return None
+    # A store also puts the calls of the agent's `prepare` here. A model's own calls come last.
+    tokens = answer.usage.total_tokens
+    return None if tokens in accumulate(reversed(turn.inner_calls)) else tokens
+
+
+def _agents_answer(output: object) -> Message | None:
+    """A store has what an agent made of its model's answer: a reply, or a draft for its review."""
+    if isinstance(output, Reply) and output.messages:
+        return output.final
+    if isinstance(output, Command) and isinstance(output.goto, Send):
+        return output.goto.value if isinstance(output.goto.value, Message) else None
+    return None
 
 
 def _answers(answer: Message, asked: object) -> bool:

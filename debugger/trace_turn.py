@@ -31,7 +31,7 @@ class Turn:
         self.is_partly_timed = False  # A store does not say how long a node ran before it stopped.
         self.tokens: int | None = None
         self.is_model: bool | None = None  # None if a store does not say what the node was.
-        self.has_model_inside = False
+        self.inner_calls: list[int] = []  # the tokens of each model call inside it
         self.has_company = False
         self.step: tuple[Any, Any] | None = None  # in a `StateGraph`: its changes, and the result
         self.own_state: Any = None  # of a `StateGraph`

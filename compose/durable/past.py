@@ -106,7 +106,7 @@ class PastEvents:
                 state,
                 turn=started.number,
                 parent=parent.number if parent else None,
-                node=node and node.user_object,
+                node=node and (node.wraps or node).user_object,
                 item=item,
                 key=at if parent else self._run.get("seed"),
             )

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall, Usage, text
-from edgewise.compose import END, START, Chain, Context, Retry, Send, StateGraph, each
+from edgewise.compose import END, START, Chain, Context, Graph, Retry, Send, StateGraph, each
 from edgewise.compose.checkpoint import MemoryCheckpointer
 from edgewise.debugger.app import create_debugger
 from edgewise.debugger.graphs import Loaded
@@ -197,7 +197,17 @@ async def test_a_resume_after_a_failure_is_the_same_run_and_new_input_is_another
         assert "in shaky" in error["traceback"]
 
 
-async def test_an_agent_counts_each_call_once_in_each_run_of_a_conversation():
+@pytest.mark.parametrize("has_review", [False, True])
+async def test_an_agent_counts_each_call_once_in_each_run_of_a_conversation(has_review):
+    helper = model([], 100)
+
+    async def prepare(messages: list[Message]) -> list[Message]:
+        await helper.invoke(messages)
+        return messages
+
+    def review(draft: Message) -> Message:
+        return draft
+
     def look(word: str) -> str:
         """Look a word up."""
         return word
@@ -207,11 +217,12 @@ async def test_an_agent_counts_each_call_once_in_each_run_of_a_conversation():
         return Message.assistant("I see", tool_calls=calls, usage=Usage(input_tokens=7))
 
     call = ToolCall(id="c", name="look", arguments='{"word": "a"}')
-    server = Server(stored(ReActAgent(ScriptedChat(answer), tools=[look])))
+    options = {"prepare": prepare, "review": review if has_review else None}
+    server = Server(stored(ReActAgent(ScriptedChat(answer), tools=[look], **options)))
     for _ in range(2):
         await server.run(chat="hello")
     for each_server in server, Server(server.app):
-        assert [t["tokens"] for t in await each_server.turns() if not t["path"]] == [14, 14]
+        assert [t["tokens"] for t in await each_server.turns() if not t["path"]] == [214, 214]
     assert (await server.turns())[0]["text"] == "I see\n\nI see"
 
 
@@ -245,7 +256,11 @@ async def test_a_change_in_place_belongs_to_the_node_that_made_it():
         ctx.state.seen.append(word)
         return word
 
-    server = Server(stored(Chain[str](state=Tally).then(see).then(str.upper)))
+    graph = Graph[str, str, Tally]()
+    graph.add_edge(START, graph.add_node("see", see))
+    graph.add_edge("see", graph.add_node("upper", str.upper))
+    graph.add_edge("upper", END)
+    server = Server(stored(graph))
     await server.run(input="a")
     for each_server in server, Server(server.app):
         [seeing], [shouting] = await each_server.details("see"), await each_server.details("upper")
