@@ -25,7 +25,10 @@ Point = tuple[float, float]
 
 
 class Box(BaseModel):
-    """A shape, or a frame if another box has it as `parent`. A frame's size is its title's."""
+    """A shape, or a frame if another box has it as `parent`. A frame's size is its title's.
+
+    `last` marks the END of a graph.
+    """
 
     size: tuple[Length, Length]
     parent: Index | None = None
@@ -69,7 +72,7 @@ def lay_out(drawing: Drawing) -> dict[str, Any]:
         placed = json.loads(graph.draw(format="json0", prog="dot", args="-q"))
         graph.close()
     objects = {item["name"]: item for item in placed["objects"]}
-    edges = {int(edge["id"]): edge for edge in placed.get("edges", ())}
+    edges = {int(edge["id"]): edge for edge in placed.get("edges", ()) if "id" in edge}
     frames = drawing.frames
     return {
         "bounds": _rectangle(placed["bb"]),
@@ -93,7 +96,17 @@ def _statements(drawing: Drawing) -> Iterator[str]:
     for n, arrow in enumerate(drawing.arrows):
         label = f", label={_space(arrow.label)}" if arrow.label else ""
         yield f"n{arrow.source} -> n{arrow.target} [id={n}{label}]"
+    yield from _keep_end_lowest(drawing)
     yield "}"
+
+
+def _keep_end_lowest(drawing: Drawing) -> Iterator[str]:
+    """dot ignores `rank=sink` under `newrank`, so unseen edges put END below all dead ends."""
+    lasts = {n for n, box in enumerate(drawing.boxes) if box.last}
+    ends = [n for n in lasts if drawing.boxes[n].parent is None]
+    leading_on = {arrow.source for arrow in drawing.arrows} - lasts
+    for n in sorted({arrow.target for arrow in drawing.arrows} - leading_on - set(ends)):
+        yield from (f"n{n} -> n{end} [style=invis, weight=0]" for end in ends[:1])
 
 
 def _boxes(
@@ -108,8 +121,6 @@ def _boxes(
             continue
         width, height = (length / _POINTS_PER_INCH for length in box.size)
         yield f"n{n} [width={width:.4f}, height={height:.4f}]"
-        if box.last and frame is None:
-            yield f"{{ rank=sink; n{n} }}"
 
 
 def _space(size: tuple[int, int]) -> str:

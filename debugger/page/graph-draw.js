@@ -68,7 +68,7 @@ export function drawBox(box, [left, top, width, height]) {
       svg("text", { class: "box-title", x, y: titleY }, clipped(title)),
       svg("text", { class: "box-note", x: noteX, y: noteY }, clipped(note)),
       svg("g", { class: "box-status", transform: at(width - 17, middle) }, svg("path")),
-      svg("text", { class: "box-runs", x: width + 5, y: 6 }),
+      svg("g", { class: "box-runs", transform: at(width - 24, 0) }),
     );
     if (opens) {
       element.setAttribute("aria-expanded", String(kind === "frame"));
@@ -110,7 +110,13 @@ export function drawStatus(element, status, runs) {
   element.setAttribute("data-status", status);
   const icon = STATUS_ICONS[/** @type {keyof typeof STATUS_ICONS} */ (status)];
   element.querySelector(".box-status path")?.setAttribute("d", icon ?? "");
-  element.querySelector(".box-runs")?.replaceChildren(runs > 1 ? `×${runs}` : "");
+  const count = `×${runs}`;
+  const width = 10 + 6.5 * count.length;
+  const badge = [
+    svg("rect", { x: -width / 2, y: -7, width, height: 14, rx: 7 }),
+    svg("text", count),
+  ];
+  element.querySelector(".box-runs")?.replaceChildren(...(runs > 1 ? badge : []));
 }
 
 /** @param {Arrow} arrow @param {Curve} curve */

@@ -27,7 +27,9 @@ export function isChoice(edge) {
 export function takenArrows(arrows, { turns, routed }) {
   /** @type {Map<string, Visits>} */
   const visited = new Map();
-  turns.forEach((turn, order) => {
+  // A thread may have several runs, and `routed` is of the latest.
+  const latest = turns.slice(turns.findLastIndex((turn) => turn.parent === null));
+  latest.forEach((turn, order) => {
     const key = pathKey(turn.path);
     const visits = visited.get(key) ?? { firstFinished: Infinity, last: 0, finishedIn: new Set() };
     visited.set(key, visits);
@@ -74,17 +76,17 @@ export function takenArrows(arrows, { turns, routed }) {
     if (level.graph.kind === "calls") return hasGiven(level, link[0]);
     if (target === END && !arrived.finishedIn.size) return false;
     if (level.graph.kind === "node") return true;
+    const isOnlyWayIn =
+      kind === "edge" &&
+      level.graph.edges.every((it) => it.group === group || ![target, null].includes(it.target));
+    // A node that reads a stream starts before its source has finished.
+    if (isOnlyWayIn && target !== END) return true;
     const needed = link.filter((edge) => edge.joins.every((join) => join.kind !== "first_of"));
     const sources = needed.flatMap(({ source }) =>
       source === null || source === START ? [] : [visitsOf(level, source)],
     );
     if (sources.includes(undefined)) return false;
     const ran = /** @type {Visits[]} */ (sources);
-    const isOnlyWayIn =
-      kind === "edge" &&
-      level.graph.edges.every((it) => it.target !== target || it.group === group);
-    // A node that reads a stream starts before its source has finished.
-    if (isOnlyWayIn && target !== END) return true;
     if (target !== END && ran.some((visits) => visits.firstFinished > arrived.last)) return false;
     const together = (/** @type {unknown} */ turn) => ran.every((it) => it.finishedIn.has(turn));
     if (ran.length && ![...ran[0].finishedIn].some(together)) return false;
@@ -95,6 +97,8 @@ export function takenArrows(arrows, { turns, routed }) {
   function isPartTaken({ level, link, edges, depth }) {
     /** @param {Edge} edge */
     const hasRun = ({ source }) => source === null || Boolean(visitsOf(level, source));
+    // A join may go on without a part that is optional.
+    if (!edges.some(hasRun)) return false;
     const { joins } = edges[0];
     return joins.slice(0, depth).every((join, index) => {
       if (join.kind !== "first_of") return true;

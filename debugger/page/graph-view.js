@@ -5,8 +5,10 @@
 const MIN_SCALE = 0.02;
 const MAX_SCALE = 3;
 const MAX_FITTED_SCALE = 1.15;
-const READABLE_SCALE = 0.6;
-const MARGIN = 20;
+const SMALLEST_READABLE_SCALE = 0.5;
+const COMFORTABLE_SCALE = 0.85;
+const MARGIN = 16;
+const TOOLS_HEIGHT = 46;
 const DRAG_THRESHOLD = 4;
 
 export class View {
@@ -57,12 +59,13 @@ export class View {
   fit(start) {
     const [left, top, width, height] = this.bounds;
     const { clientWidth, clientHeight } = this.canvas;
-    const [across, down] = [clientWidth - 2 * MARGIN, clientHeight - 2 * MARGIN];
+    const [across, down] = [clientWidth - 2 * MARGIN, clientHeight - MARGIN - TOOLS_HEIGHT];
     const whole = Math.min(MAX_FITTED_SCALE, across / width, down / height);
-    const scale = Math.max(whole, start ? READABLE_SCALE : MIN_SCALE);
+    const scale =
+      start && whole < SMALLEST_READABLE_SCALE ? COMFORTABLE_SCALE : Math.max(whole, MIN_SCALE);
     const middle =
       start && width * scale > clientWidth ? start[0] + start[2] / 2 : left + width / 2;
-    const above = Math.max(MARGIN, (clientHeight - height * scale) / 2);
+    const above = Math.max(MARGIN, MARGIN + (down - height * scale) / 2);
     this.moveTo(clientWidth / 2 - middle * scale, above - top * scale, scale);
     this.refit = () => this.fit(start);
   }

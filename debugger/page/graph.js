@@ -1,5 +1,6 @@
 // The panel that draws the graph, and marks on it the selection, breakpoints and the run.
 
+import { showNotice } from "./banner.js";
 import { h, svg } from "./dom.js";
 import { dropLostBreakpoints, toggleBreakpoint } from "./graph-breakpoints.js";
 import { drawArrow, drawBox, drawStatus } from "./graph-draw.js";
@@ -94,19 +95,20 @@ function roomAfter(level, room) {
 }
 
 /** @param {string} text */
-function showNotice(text) {
+function showInstead(text) {
   drawn = null;
   scene.replaceChildren();
   notice.textContent = text;
   notice.hidden = false;
 }
 
-/** @param {string[]} [wanted] the path of a node to keep in sight */
+/** @param {string[]} [wanted] the path of a node to keep in sight
+ * @returns {Promise<void>} */
 async function draw(wanted) {
   const number = ++latestDrawing;
   const { graph } = state;
-  if (!graph) return showNotice("");
-  if (!graph.description) return showNotice("The graph will be drawn when its file loads.");
+  if (!graph) return showInstead("");
+  if (!graph.description) return showInstead("The graph will be drawn when its file loads.");
   const root = rootOf(graph.description);
   const isSmall = roomAfter(root, SMALL_GRAPH) >= 0;
   const sketch = sketchOf(
@@ -115,16 +117,16 @@ async function draw(wanted) {
     (place) => opened.get(openedKey(place)) ?? (isSmall || place.level.graph.kind === "node"),
   );
   if (sketch.boxes.length > MAX_BOXES || sketch.arrows.length > MAX_ARROWS) {
+    const limit = `At most ${MAX_BOXES} nodes and ${MAX_ARROWS} edges can be drawn at once.`;
+    if (!opened.size) return showInstead(`${limit} Group some nodes into subgraphs.`);
     opened.clear();
-    return showNotice(
-      `This is too large to draw: the limit is ${MAX_BOXES} nodes and ${MAX_ARROWS} edges in ` +
-        "sight at once. Group some nodes into subgraphs, and reload the page.",
-    );
+    showNotice(`${limit} The subgraphs were closed.`);
+    return draw();
   }
   // api.js tells the user when the server is away.
   const layout = await layOut(sketch).catch(() => null);
   if (number !== latestDrawing) return;
-  if (!layout) return showNotice("The graph could not be laid out. Reload the page to try again.");
+  if (!layout) return showInstead("The graph could not be laid out. Reload the page to try again.");
 
   const focused = drawn?.nodes.find((node) => node.element === document.activeElement);
   const isNew = drawn?.name !== graph.name;

@@ -14,7 +14,7 @@ ROUTES = f'''
 from edgewise.compose import END, START, Chain, Graph, first_of
 
 
-def same(text: str = "hi") -> str:
+def same(text: str) -> str:
     """{MARKUP}"""
     return text
 
@@ -40,7 +40,7 @@ detour.add_branch("fork", choose, ["left", "right", {MARKUP!r}])
 detour.add_edges("left", "right", END)
 detour.add_edge({MARKUP!r}, END)
 
-joins = Graph[str, str](name="joins", mode="dag")
+joins = Graph[str, str](name="joins", trigger="all_predecessor")
 for name in "fork", "left", "right", "merge":
     joins.add_node(name, same)
 joins.add_node("both", both)
