@@ -87,7 +87,7 @@ def _load(target: Target, stores: ExitStack, watch: Callable[[Path], None]) -> L
         try:
             app = stores.enter_context(target.stored())
         except CompileError as error:
-            say(f"error: {explain(error)}")
+            say(f"error: {target.text}: {str(error).splitlines()[0]}; see the page")
             return _miswired(target, error)
         described = app.describe()
         diagnostics = tuple(target.diagnostics()) if target.is_file else described.diagnostics

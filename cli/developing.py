@@ -52,6 +52,7 @@ class _Version:
         self._job, self._stop = replace(job, failures={}), stop  # The names outlast a version.
         self._saves = Saves(file for target in job.targets for file in target.files)
         self._loading: str | None = None
+        self._slow_at: float | None = None
         self._stack = ""
 
     def serve_until_saved(self) -> None:
@@ -73,14 +74,13 @@ class _Version:
     def _run_child(self) -> int | None:
         """Return the exit status of a child that ended by itself, or None if it was stopped."""
         with closing(Child(self._job)) as child, ExitStack() as stand_in:
-            slow_at: float | None = time.monotonic() + SLOW_SECONDS
+            self._loading = self._slow_at = None
             while not self._stop.is_set():
                 wait(child.waitables, _SECONDS_BETWEEN_LOOKS)
                 status = child.exit_status  # before the messages, so that none of them is missed
                 for message in child.messages():
                     if isinstance(message, Ready):
                         stand_in.close()
-                        self._loading = slow_at = None
                         child.let_serve()
                     else:
                         self._note(message)
@@ -89,12 +89,12 @@ class _Version:
                 if file := self._saves.changed():
                     say(f"{file.name} changed; reloading")
                     break
-                if self._loading and slow_at and time.monotonic() > slow_at:
+                if self._loading and self._slow_at and time.monotonic() > self._slow_at:
                     # It may be building an index, so it goes on, while another child says so.
                     say(notice := f"{self._loading} is still loading after {SLOW_SECONDS} seconds")
                     job = self._without_graphs(f"{notice}.\n\n{self._stack}".strip())
                     stand_in.enter_context(closing(Child(job))).let_serve()
-                    slow_at = None
+                    self._slow_at = None
         return None
 
     def _note(self, message: object) -> None:
@@ -102,6 +102,8 @@ class _Version:
             case Watch(file, stamp):
                 self._saves.watch(file, stamp)
             case Loading(target):
+                if self._loading is None:
+                    self._slow_at = time.monotonic() + SLOW_SECONDS
                 self._loading = target
             case Named(names):
                 self._job.names.update(names)

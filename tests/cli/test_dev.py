@@ -216,6 +216,18 @@ def test_a_slow_import_is_shown_and_may_finish_and_a_save_ends_a_hang(dev):
     assert "free Ada" in server.output("desk", "Ada")
 
 
+def test_a_save_does_not_wait_for_a_node_that_blocks_and_its_run_can_go_on(dev):
+    block = "import time; open('blocked', 'w').close(); time.sleep(200)"
+    write("desk.py", GRAPH.replace('return f"{WORD} {name}"', block))
+    server = dev("desk.py:app")
+    thread_id = server.start("desk", input="Ada")
+    until(Path("blocked").exists)
+    with server.reloading():
+        write("desk.py", GRAPH)
+    assert server.start("desk", thread_id=thread_id, resume={}) == thread_id
+    assert "one Ada" in str(server.settled("desk", thread_id)["output"])
+
+
 def test_a_node_that_kills_its_process_does_not_end_the_command(dev):
     crash = "import os, time; time.sleep(0.2); os._exit(9)"
     write("desk.py", GRAPH.replace('return f"{WORD} {name}"', crash))
@@ -283,12 +295,13 @@ def test_an_installed_wheel_serves_the_whole_page(dev, folder):
     if not uv.exists():
         pytest.skip("run `make test`, which installs uv")
     # uv builds a wheel and installs that. The build's needs are in its cache since `make test`.
-    install = [uv, "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
+    install = [uv, "pip", "install", "--offline", "--no-deps", "--python", sys.executable]
     subprocess.run([*install, "--target", site, folder / "source"], check=True)
+    page = {file.name: file.read_bytes() for file in Path("source/debugger/page").iterdir()}
     shutil.rmtree("source")
     write("words.py", "from edgewise.debugger import __file__ as WORD")
     program = [sys.executable, site / "bin/edgewise"]
     server = dev("desk.py:app", program=program, env=os.environ | {"PYTHONPATH": str(site)})
     assert str(site) in server.output("desk", "Ada")
-    for file in (ROOT / "debugger/page").iterdir():
-        assert server.client.get(f"/page/{file.name}").content == file.read_bytes()
+    for name, content in page.items():
+        assert server.client.get(f"/page/{name}").content == content
