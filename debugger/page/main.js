@@ -13,6 +13,7 @@ import * as problems from "./problems.js";
 import * as questions from "./questions.js";
 import { followServer } from "./refresh.js";
 import * as run from "./run.js";
+import { state, watch } from "./store.js";
 import { mountTabs } from "./tabs.js";
 import * as threads from "./threads.js";
 import * as timeline from "./timeline.js";
@@ -30,6 +31,10 @@ if (token() === null) {
   mountGraphPicker();
   mountTabs();
   mountInspector();
+  watch(["graph", "threadId"], () => {
+    // With nothing to list, the room is better spent on the graph's problems.
+    byId("drawer").hidden = state.graph?.runnable === false && state.threadId === null;
+  });
   controls.mount(byId("controls"));
   questions.mount(byId("questions"));
   run.mount(byId("run"));
