@@ -62,6 +62,10 @@ export function mount(element) {
     const wanted = [...cards.values(), ...(questions.length > room ? [more] : [])];
     const isSame = wanted.every((card, index) => card === element.children[index]);
     if (!isSame || wanted.length !== element.children.length) element.replaceChildren(...wanted);
+    // A long form may have pushed the top of the panel out of sight.
+    if (exact && wanted[0] !== earlier.values().next().value) {
+      wanted[0].scrollIntoView({ block: "nearest" });
+    }
   }
 
   watch(["thread"], draw);
@@ -163,7 +167,11 @@ function schemaOfArguments(given) {
     name,
     typeof value === "string" ? { type: "string" } : {},
   ]);
-  return { type: "object", properties: Object.fromEntries(properties), required: Object.keys(given) };
+  return {
+    type: "object",
+    properties: Object.fromEntries(properties),
+    required: Object.keys(given),
+  };
 }
 
 /** @param {string} name @param {Element} body @param {() => unknown} act @param {Element} [other] */
@@ -177,7 +185,9 @@ function actions(...buttons) {
   return h("div", { class: "run-actions" }, buttons);
 }
 
-/** @param {string} name @param {() => unknown} onclick @param {string} [look] */
-function button(name, onclick, look) {
+/** @param {string} name @param {() => unknown} act @param {string} [look] */
+function button(name, act, look) {
+  // The second click of a double click would land on whatever has taken this button's place.
+  const onclick = (/** @type {MouseEvent} */ event) => event.detail > 1 || act();
   return h("button", { type: "button", class: look, onclick }, name);
 }

@@ -1,7 +1,7 @@
 // Starting and resuming runs, for the input, the questions and the controls.
 
 import { graphPath, post, refreshThread } from "./api.js";
-import { set, state } from "./store.js";
+import { set, state, watch } from "./store.js";
 
 /** @typedef {import("./form.js").Problem} Problem */
 
@@ -29,12 +29,22 @@ export async function startRun(what, threadId, isStep) {
         stepped = isStep ? reply.thread_id : null;
         if (threadId === null) set({ threadId: reply.thread_id });
       }
-      await refreshThread();
+      await threadShown();
     }
     return reply.problems ?? [];
   } finally {
     isSending = false;
   }
+}
+
+/** Refresh the thread. A poll may show it first, and its buttons must work from that moment. */
+async function threadShown() {
+  const before = state.thread;
+  let stop = () => true;
+  const changed = new Promise((resolve) => {
+    stop = watch(["thread"], () => state.thread !== before && resolve(undefined));
+  });
+  await Promise.race([changed, refreshThread()]).finally(stop);
 }
 
 /**

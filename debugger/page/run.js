@@ -43,7 +43,10 @@ export function mount(element) {
     const other = isChat ? "Use a form" : "Use the chat";
     const toggle = h("button", { type: "button", class: "quiet", onclick: switchInput }, other);
     const title = h("h2", isChat ? "Chat" : "Input");
-    element.replaceChildren(h("div", { class: "run-title" }, title, graph.chat && toggle), input.element);
+    element.replaceChildren(
+      h("div", { class: "run-title" }, title, graph.chat && toggle),
+      input.element,
+    );
     drawThread();
   }
 
@@ -57,9 +60,13 @@ export function mount(element) {
     input?.draw();
     const { thread } = state;
     const wanted = JSON.stringify([thread?.id, thread?.status, thread?.revision, isChat]);
-    if (wanted !== outcomeFor) outcome.replaceChildren(...outcomeOf(thread, isChat));
-    outcomeFor = wanted;
     drawStreamed();
+    if (wanted === outcomeFor) return;
+    outcomeFor = wanted;
+    outcome.replaceChildren(...outcomeOf(thread, isChat));
+    // It is below the form, which may be long. A person who is typing there is left alone.
+    const isTyping = element.querySelector(":is(input, textarea):focus");
+    if (outcome.firstChild && !isTyping) outcome.scrollIntoView({ block: "nearest" });
   }
 
   function drawStreamed() {

@@ -1,7 +1,10 @@
 """Giving a graph its input, answering its questions, and stepping through its run."""
 
+from pathlib import Path
+
 from playwright.sync_api import expect
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 HOSTILE = "<img src=x onerror=alert(1)>"
 BIG = "9007199254740993"
 
@@ -118,11 +121,6 @@ async def wait_for(name: str) -> None:
         await anyio.sleep(0.02)
 
 
-async def hold(text: str) -> str:
-    await wait_for("held")
-    return text
-
-
 async def speak(text: str) -> AsyncIterator[str]:
     yield f"first {text}"
     await wait_for("spoken")
@@ -131,7 +129,7 @@ async def speak(text: str) -> AsyncIterator[str]:
     yield " and last"
 
 
-app = Chain[str]().then(str.strip).then(hold).then(speak).compile()
+app = Chain[str]().then(str.strip).then(speak).compile()
 """
 
 
@@ -283,19 +281,33 @@ def test_a_run_is_stepped_paused_cancelled_and_continued(debug, tmp_path):
     press(page, "Start paused")
     expect(box(page, "Paused at strip")).to_be_visible()
     press(page, "Step")
-    expect(box(page, "Paused at hold")).to_be_visible()
+    expect(box(page, "Paused at speak")).to_be_visible()
     expect(page.get_by_role("button", name="Step", exact=True)).to_be_focused()
     press(page, "Continue")
+    expect(page.locator(".run-streamed")).to_have_text("first word")
     press(page, "Pause")
     expect_status(page, "pausing")
     press(page, "Cancel")
     expect_status(page, "cancelled")
-    (tmp_path / "held").touch()
     press(page, "Continue")
-    expect(page.locator(".run-streamed")).to_have_text("first word")
     expect_status(page, "running")
     (tmp_path / "spoken").touch()
     expect(page.locator(".run-error")).to_contain_text("not mended")
     (tmp_path / "mended").touch()
     press(page, "Continue")
     expect(page.locator(".run-outcome")).to_contain_text("first word and last")
+
+
+def test_the_review_example_runs_from_raw_json(debug):
+    page = debug(f"{EXAMPLES}/review.py:graph")
+    press(page, "JSON")
+    box(page, "JSON text").fill('{"source": 5}')
+    press(page, "Run")
+    expect(page.locator("#run").get_by_role("alert")).to_contain_text("source: Input should be")
+    box(page, "JSON text").fill('{"source": "good morning"}')
+    press(page, "Run")
+    expect(box(page, "Question at review")).to_contain_text("guten Morgen")
+    press(page, "No")
+    expect_status(page, "finished")
+    press(page, "Form")
+    expect(box(page, "source")).to_have_value("good morning")
