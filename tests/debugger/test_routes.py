@@ -376,3 +376,63 @@ def test_a_chat_goes_on_from_its_thread(connect, keeps_state):
     for text in "b", "c":
         run(client, thread_id=thread["id"], chat=text)
     assert seen[-1] == ["a", "re a", "b", "re b", "c"]
+
+
+def agent_with_tools(ran):
+    def look(input: str) -> str:
+        ran.append("look")
+        return input
+
+    def note(input: str) -> str:
+        ran.append("note")
+        return input
+
+    helper = ReActAgent(calling("look"), [look], name="helper")
+    research = Chain[str](name="research").then(str.strip).then(note, name="look").compile()
+    agent = ReActAgent(
+        calling("look", "note", "helper", "research"), [look, note, helper, research]
+    )
+    return Chain[str](name="desk").then(agent, name="agent")
+
+
+@pytest.mark.parametrize(
+    ("place", "ran_before"),
+    [
+        (["look"], ["look", "note", "note"]),
+        (["helper"], ["look", "note", "note"]),
+        (["helper", "model"], ["look", "note", "note"]),
+        (["helper", "tools", "look"], ["look", "note", "note"]),
+        (["research", "look"], ["look", "look", "note"]),
+    ],
+)
+def test_a_breakpoint_in_an_agents_tools_stops_that_call_alone(connect, place, ran_before):
+    ran = []
+    client = connect(agent_with_tools(ran))
+    thread = run(client, input="a", pause_before=[["agent", "tools", *place]])
+    assert [pause["path"][-1] for pause in thread["interrupts"]] == place[-1:]
+    assert sorted(ran) == ran_before
+    assert run(client, thread_id=thread["id"], resume={})["status"] == "finished"
+    assert sorted(ran) == ["look", "look", "note", "note"]
+
+
+def test_a_step_goes_over_an_agents_tools(connect):
+    found = stops(connect(agent_with_tools([])), "a", True)
+    assert found == [["agent"], ["agent/model"], ["agent/tools"], ["agent/model"]]
+
+
+def test_a_breakpoint_on_a_tool_comes_after_its_approval_and_on_each_call(connect):
+    def pay(input: str) -> str:
+        return "paid"
+
+    calls = [
+        Message.assistant(tool_calls=[ToolCall(id=n, name="pay", arguments='{"input": "a"}')])
+        for n in "12"
+    ]
+    client = connect(ReActAgent(ScriptedChat([*calls, "Done."]), [tool(pay, approve=True)]))
+    breakpoints = {"pause_before": [["tools", "pay"], ["tools", "removed"]]}
+    thread = run(client, chat="Pay.", **breakpoints)
+    for _ in calls:
+        thread = run(client, **answer(thread, True), **breakpoints)
+        assert [pause["takes_answer"] for pause in thread["interrupts"]] == [False]
+        thread = run(client, thread_id=thread["id"], resume={}, **breakpoints)
+    assert thread["status"] == "finished"
