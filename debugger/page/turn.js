@@ -44,7 +44,7 @@ const GONE = "This run of the node is no longer in the timeline.";
 function heading(turn) {
   const facts = [
     turn.path.length > 1 && `in ${turn.path.slice(0, -1).join(" / ")}`,
-    turn.lap > 1 && `lap ${turn.lap}`,
+    turn.lap > 1 && `visit ${turn.lap}`,
     typeof turn.item === "number" && `item ${turn.item}`,
     turn.attempts > 1 && `${turn.attempts} attempts`,
   ];

@@ -34,11 +34,12 @@ def first(state: Notes):
 def second(state: Notes):
     return {{"log": [f"share {{state['count'] // state['count']}} of {{state['count']}}"]}}
 
-notes = StateGraph[Notes](name="notes", into="count")
-notes.add_node("first", first)
-notes.add_node("second", second)
+graph = StateGraph[Notes](name="notes", into="count")
+graph.add_node("first", first)
+graph.add_node("second", second)
 for source, target in (START, "first"), ("first", "second"), ("second", END):
-    notes.add_edge(source, target)
+    graph.add_edge(source, target)
+notes = graph.compile(types=[Message, Document])
 
 def grow(topic: str) -> dict:
     return {{"text": "x" * 2_500_000, "rows": [{{"name": "y" * 100}} for _ in range(25_000)]}}
