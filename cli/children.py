@@ -14,7 +14,7 @@ from typing import Any
 from ..compose import MissingExtraError
 from .dev_messages import Job, Refused
 
-_SECONDS_TO_STOP = 1.5
+_SECONDS_TO_STOP = 2
 _SAFE_PATH = "PYTHONSAFEPATH"
 
 
