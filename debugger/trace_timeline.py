@@ -22,6 +22,7 @@ from ..compose import (
     Routed,
     StateChanged,
 )
+from ..compose.errors import Path
 from .trace_tokens import count_tokens, is_model
 from .trace_turn import Status, Turn
 
@@ -42,7 +43,7 @@ class Trace:
         self._by_number: dict[int | None, Turn] = {}  # by `Event.turn`, since the last resume
         self._running: set[Turn] = set()
         self._alone: set[Turn] = set()  # those of them beside which nothing has run
-        self._laps = Counter[tuple[int, int, str]]()  # by parent, its attempt, and name
+        self._laps = Counter[tuple[int, int, Path]]()  # by parent, its attempt, and path
         self._changed: dict[Turn, int] = {}  # the revision of its last change, oldest first
         self._lock = Lock()
 
@@ -100,7 +101,7 @@ class Trace:
         if parent is None:
             self.run = turn
         elif event.item is None:
-            place = parent.id, parent.retries, event.path[-1]
+            place = parent.id, parent.retries, event.path
             self._laps[place] += 1
             turn.lap = self._laps[place]
         self.turns.append(turn)

@@ -7,7 +7,7 @@ import { h } from "./dom.js";
  * @typedef {object} Row
  * @property {Turn} turn
  * @property {number} depth
- * @property {number} run The number of its run in the thread, from 1.
+ * @property {string} name Its path below its parent, which in an old run may be the root.
  * @property {boolean | undefined} isOpen Undefined if nothing ran inside it.
  */
 
@@ -29,14 +29,16 @@ export function rowsOf(turns, folded) {
   }
   /** @type {Row[]} */
   const rows = [];
-  /** @type {(turn: Turn, depth: number, run: number) => void} */
-  const add = (turn, depth, run) => {
+  /** @type {(turn: Turn, depth: number, name: string) => void} */
+  const add = (turn, depth, name) => {
     const children = inside.get(turn.id);
     const isOpen = children && !folded.has(turn.id);
-    rows.push({ turn, depth, run, isOpen });
-    for (const child of isOpen ? children : []) add(child, depth + 1, run);
+    rows.push({ turn, depth, name, isOpen });
+    for (const child of isOpen ? children : []) {
+      add(child, depth + 1, child.path.slice(turn.path.length).join(" › "));
+    }
   };
-  for (const [index, root] of (inside.get(null) ?? []).entries()) add(root, 0, index + 1);
+  for (const [index, root] of (inside.get(null) ?? []).entries()) add(root, 0, `Run ${index + 1}`);
   return rows;
 }
 
@@ -44,7 +46,7 @@ export function rowsOf(turns, folded) {
  * @param {HTMLElement} element
  * @param {Row} row
  */
-export function drawRow(element, { turn, depth, run, isOpen }) {
+export function drawRow(element, { turn, depth, name, isOpen }) {
   element.id = `timeline-turn-${turn.id}`;
   element.ariaLevel = String(depth + 1);
   element.ariaExpanded = isOpen === undefined ? null : String(isOpen);
@@ -53,7 +55,7 @@ export function drawRow(element, { turn, depth, run, isOpen }) {
   element.title = turn.path.join(" › ");
   const texts = {
     fold: "",
-    name: turn.path.at(-1) ?? `Run ${run}`,
+    name,
     marks: marksOf(turn),
     text: depth > 0 && !isOpen ? turn.text.slice(0, 200) : "",
     status: turn.status,

@@ -2,19 +2,22 @@
 
 import operator
 import random
+import shutil
 from dataclasses import dataclass, field
 from datetime import date
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import anyio
 import httpx
 import pytest
 
+from checkpoint.samples import graphs as samples
 from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall, Usage, text
 from edgewise.compose import END, START, Chain, Context, Graph, Retry, Send, StateGraph, each
-from edgewise.compose.checkpoint import MemoryCheckpointer
+from edgewise.compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
 from edgewise.debugger.app import create_debugger
-from edgewise.debugger.graphs import Loaded
+from edgewise.debugger.graphs import Debugger, Loaded
 from edgewise.debugger.values import shown
 
 pytestmark = pytest.mark.anyio
@@ -130,7 +133,7 @@ def busy_graph(spent):
     return stored(graph)
 
 
-async def finish(server, thread, rng=None):
+async def finish(server, thread, rng=None, answer="yes"):
     """Go on to the end, with steps and reloads at random."""
     while thread["status"] == "paused":
         if rng and rng.random() < 0.3:
@@ -138,7 +141,7 @@ async def finish(server, thread, rng=None):
             assert await server.outline() == watched
         if rng and rng.random() < 0.2:
             server = Server(server.app, server.thread)  # It resumes before anyone has looked.
-        answers = {each["id"]: "yes" for each in thread["interrupts"] if each["takes_answer"]}
+        answers = {each["id"]: answer for each in thread["interrupts"] if each["takes_answer"]}
         is_step = bool(rng) and rng.random() < 0.8
         thread = await server.run(resume={"answers": answers}, pause_before=is_step)
     assert thread["status"] == "finished"
@@ -301,3 +304,18 @@ async def test_a_run_by_another_process_is_noticed():
     assert len(await server.turns()) == 2
     await Server(server.app).run(input="b")
     assert len(await server.turns()) == 4
+
+
+async def test_a_run_of_the_first_release_is_listed_and_goes_on_in_its_timeline(tmp_path):
+    copy = shutil.copy(Path(samples.__file__).with_name("sqlite-v1.db"), tmp_path)
+    with SqliteCheckpointer(copy) as store:
+        app = samples.shipping().compile(checkpointer=store)
+        server = Server(app)
+        await app.threads.fork("paused", to=Debugger([Loaded("g", app)]).stored_id("g", "t"))
+        old = await server.turns()
+        assert (old[0]["status"], old[1]["seconds"]) == ("paused", None)
+        assert (await server.details("split"))[0]["output"] == shown(["book", "vase"])
+        await finish(server, await server.get(""), answer=3)
+        turns = await server.turns()
+        assert [turn["status"] for turn in turns if not turn["path"]] == ["finished"]
+        assert [turn["path"] for turn in turns].count(["split"]) == 1
