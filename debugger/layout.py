@@ -101,11 +101,14 @@ def _statements(drawing: Drawing) -> Iterator[str]:
 
 
 def _keep_end_lowest(drawing: Drawing) -> Iterator[str]:
-    """dot ignores `rank=sink` under `newrank`, so unseen edges put END below all dead ends."""
-    lasts = {n for n, box in enumerate(drawing.boxes) if box.last}
-    ends = [n for n in lasts if drawing.boxes[n].parent is None]
-    leading_on = {arrow.source for arrow in drawing.arrows} - lasts
-    for n in sorted({arrow.target for arrow in drawing.arrows} - leading_on - set(ends)):
+    """dot ignores `rank=sink` under `newrank`, so unseen edges put END below the rest."""
+    boxes = drawing.boxes
+    outermost = {n for n, box in enumerate(boxes) if box.parent is None}
+    ends = [n for n in outermost if boxes[n].last]
+    dead_ends = outermost - drawing.frames - {arrow.source for arrow in drawing.arrows}
+    exits = {n for n, box in enumerate(boxes) if box.last and box.parent in outermost}
+    already_above = {arrow.source for arrow in drawing.arrows if arrow.target in ends}
+    for n in sorted((dead_ends | exits) - already_above - set(ends)):
         yield from (f"n{n} -> n{end} [style=invis, weight=0]" for end in ends[:1])
 
 
