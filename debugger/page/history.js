@@ -223,7 +223,7 @@ function fieldRow(route, { name, is_set, value }, edits) {
     input.focus();
   });
   offer("Edit");
-  return h("div", { class: "history-field" }, h("code", name), h("div", body, alert), button);
+  return h("div", { class: "history-field" }, h("code", name), h("div", alert, body), button);
 }
 
 /** @param {Problem} problem @param {number} known How many steps of its place need no mention. */

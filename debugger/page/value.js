@@ -178,8 +178,13 @@ function container(value, room, isTop) {
 function rows(value, room) {
   const element = h("div", { class: "value-rows" });
   /** @param {string} key @param {Shown} part */
-  const row = (key, part) =>
-    h("div", { class: "value-row" }, text(key, "value-key"), draw(part, room));
+  const row = (key, part) => {
+    const name = text(key, "value-key");
+    const drawn = draw(part, room);
+    if (!drawn.matches("details")) return h("div", { class: "value-row" }, name, drawn);
+    drawn.firstElementChild?.prepend(name, " ");
+    return drawn;
+  };
   if (value.kind === "record") return paged(element, value.fields, (field) => row(...field));
   return paged(element, value.items, (item, index) =>
     isCard(item) ? draw(item, room) : row(String(index), item),
