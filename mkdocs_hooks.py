@@ -12,7 +12,16 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parent
-PACKAGES = ["compose", "compose.checkpoint", "components", "visualize", "spec", "serve", "fleet"]
+PACKAGES = [
+    "compose",
+    "compose.checkpoint",
+    "components",
+    "visualize",
+    "spec",
+    "serve",
+    "evals",
+    "fleet",
+]
 LINK = re.compile(r"(?<=\]\()(?:\.\./|docs/)[^)#\s]+")
 
 

@@ -12,7 +12,6 @@ _EXTRAS = {
         "mcp",
         "pygraphviz",
         "uvicorn",
-        "watchfiles",
     ],
     "documents": [
         "chardet",

@@ -20,6 +20,7 @@ _NOT_THE_USERS = (
             "components",
             "compose",
             "debugger",
+            "evals",
             "fleet",
             "serve",
             "spec",

@@ -139,7 +139,17 @@ NEED_SERVERS = ["NODE_FAILED", "UNKNOWN_GRAPH", "RUN_STOPPED"]
 
 
 def codes_in_source():
-    packages = "compose", "components", "visualize", "spec", "cli", "fleet", "serve", "debugger"
+    packages = (
+        "compose",
+        "components",
+        "visualize",
+        "spec",
+        "cli",
+        "fleet",
+        "serve",
+        "debugger",
+        "evals",
+    )
     files = [file for package in packages for file in (ROOT / package).rglob("*.py")]
     words = {
         word

@@ -6,7 +6,17 @@ from graphlib import TopologicalSorter
 
 import grimp
 
-PACKAGES = "compose", "components", "visualize", "spec", "cli", "fleet", "serve", "debugger"
+PACKAGES = (
+    "compose",
+    "components",
+    "visualize",
+    "spec",
+    "cli",
+    "fleet",
+    "serve",
+    "debugger",
+    "evals",
+)
 
 
 def test_no_module_is_part_of_an_import_cycle():

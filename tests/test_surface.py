@@ -30,6 +30,7 @@ PACKAGES = (
     "cli",
     "fleet",
     "serve",
+    "evals",
 )
 RECORD = Path(__file__).with_name("surface.txt")
 MADE_BY_US = {"Context", "Node", "Snapshot", "Tool"}  # so their constructors are not public

@@ -1,0 +1,1 @@
+"""Evaluate a graph on cases, and compare two evaluations."""
