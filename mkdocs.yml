@@ -67,6 +67,7 @@ nav:
       - diagrams.md
       - yaml.md
       - command.md
+      - debugger.md
       - serving.md
       - deployment.md
   - Reference:

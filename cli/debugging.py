@@ -75,7 +75,7 @@ def _watch_imports(watch: Callable[[Path], None]) -> None:
         watch(Path(self.path))
         return self.source_to_code(self.get_data(self.path), self.path)
 
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign]
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
 def _load(target: Target, stores: ExitStack, watch: Callable[[Path], None]) -> Loaded:

@@ -27,6 +27,7 @@ class _Server(uvicorn.Server):
         for listener in self.servers:
             listener.close()
         stopping = asyncio.create_task(shut_down(self._api, self._grace))
+        await asyncio.sleep(0.25)  # uvicorn drops a new connection whose request is on its way.
         while not (stopping.done() or self.force_exit):
             await asyncio.wait([stopping], timeout=0.1)
         if self.force_exit:  # a second Ctrl-C
