@@ -7,6 +7,7 @@ running       a run and its output
 values        its input and answers, from text
 questions     its pauses, on a terminal
 progress      its progress, on a terminal
+evaluating    a graph on a file of cases
 doctor        what is installed
 serving       graphs over HTTP
 listening     the address and the token of that server

@@ -37,7 +37,7 @@ OutDir = Annotated[Path | None, Option(file_okay=False, help="The folder for art
 Out = Annotated[Path | None, Option(dir_okay=False, help="Write to this file.")]
 
 cli = typer.Typer(
-    help="Validate, draw, run, resume, serve and debug graphs.\n\n"
+    help="Validate, draw, run, resume, evaluate, serve and debug graphs.\n\n"
     "Exit status: 0 success, 1 invalid graph or failed run, 2 wrong usage, 3 paused.",
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -76,13 +76,13 @@ def validate(
     raise typer.Exit(0 if all(valid) else FAILED)
 
 
-def _check(target: Target) -> None:
+def _check(target: Target, status: int = FAILED) -> None:
     """Print the graph's diagnostics, and stop if any is an error."""
     found = target.diagnostics()
     for each in found:
         say(each)
     if any(each.severity == "error" for each in found):
-        raise typer.Exit(FAILED)
+        raise typer.Exit(status)
 
 
 @cli.command()
@@ -220,6 +220,48 @@ def threads(
         where = "its checkpointer" if target.has_own_store else target.store_path
         say(f"no {f'{status} ' if status else ''}runs are stored in {where}")
     raise typer.Exit(exit_status)
+
+
+@cli.command("eval")
+def evaluate(
+    name: Name,
+    cases: Annotated[Path, Argument(metavar="CASES", help="A .jsonl, .yaml or .csv file.")],
+    scorers: Annotated[
+        Path | None, Option(help="A Python file that defines scorers; by default, equals.")
+    ] = None,
+    out: Annotated[Path | None, Option(dir_okay=False, help="Save the report here.")] = None,
+    baseline: Annotated[Path | None, Option(help="A saved report to compare with.")] = None,
+    limit: Annotated[int, Option(min=1, help="The most runs at a time.")] = 8,
+    repeat: Annotated[int, Option(min=1, help="How often to run each case.")] = 1,
+    out_dir: OutDir = None,
+    parts: With = None,
+    model: Model = None,
+    base_url: BaseUrl = None,
+    max_tokens: MaxTokens = None,
+) -> None:
+    """Run a graph on a file of cases, and print its scores.
+
+    Exit status: 0 done, 1 a score is significantly worse than the baseline, 2 any error,
+    130 stopped by Ctrl-C, which keeps the finished cases.
+    """
+    from .evaluating import evaluate_target
+
+    try:
+        _check(target := Target(name, parts, model, base_url, max_tokens, out_dir), WRONG_USAGE)
+        status = evaluate_target(
+            target,
+            cases,
+            scorers_file=scorers,
+            out=out,
+            baseline_file=baseline,
+            limit=limit,
+            repeat=repeat,
+        )
+    except (typer.Exit, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # A script must be able to tell a fault from a worse score.
+        raise UsageError(explain(error)) from None
+    raise typer.Exit(status)
 
 
 @cli.command()

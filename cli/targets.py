@@ -142,7 +142,7 @@ class Target:
     def _parts(self) -> dict[str, Any]:
         parts = {}
         if self.parts_file:
-            module = self._module_at(self.parts_file)
+            module = self.module_at(self.parts_file)
             parts = {name: getattr(module, name) for name in PARTS if hasattr(module, name)}
             if not parts:
                 raise UsageError(f"{self.parts_file} defines none of {', '.join(PARTS)}")
@@ -156,14 +156,14 @@ class Target:
     def _python_graph(self) -> Compilable[Any, Any] | Runnable[Any, Any]:
         where, name = self.text.rsplit(":", 1)
         is_path = where.lower().endswith(".py")
-        names = vars(self._module_at(Path(where)) if is_path else _import_module(where))
+        names = vars(self.module_at(Path(where)) if is_path else _import_module(where))
         graphs = {key: it for key, it in names.items() if isinstance(it, Compilable | Runnable)}
         if name not in graphs:
             problem = f"{where} has no builder or Runnable named {name!r}"
             raise UsageError(f"{problem}; {suggest(name, graphs)}")
         return graphs[name]
 
-    def _module_at(self, path: Path) -> ModuleType:
+    def module_at(self, path: Path) -> ModuleType:
         if (key := path.resolve()) not in self.imported:
             self.imported[key] = _import_file(path)
         return self.imported[key]

@@ -4,19 +4,17 @@ import io
 import json
 import re
 import sys
-from collections import Counter
 from contextlib import suppress
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from ..components import LoadError
+from ..components.ingestion.json_files import MEANT_AS_JSON, unique_keys
 from ..compose import Runnable
 from ..compose.internal import NO_ANSWER, validate_json
 from .messages import UsageError
-
-# The start of an object or a list, in JSON or in a near miss of it. "[draft] Hello" is text.
-_MEANT_AS_JSON = re.compile(r"""\s*(\{\s*(["'“]|\w+\s*:|//)|\[\s*(["'“{\[]|-?[\d.]+\s*,))""")
 
 
 def read_input(argument: str) -> str:
@@ -61,7 +59,7 @@ def parse_input(app: Runnable[Any, Any], text: str) -> object:
         return value
     # A faulty JSON object or list must not pass as text, but `42` may.
     is_json = faults[0]["type"] != "json_invalid"
-    if not (text.lstrip().startswith(("{", "[")) if is_json else _MEANT_AS_JSON.match(text)):
+    if not (text.lstrip().startswith(("{", "[")) if is_json else MEANT_AS_JSON.match(text)):
         with suppress(ValidationError):  # a path, a date, or a union with text in it
             return adapter.validate_python(text.removesuffix("\n"))
     lines = (f"{'.'.join(map(str, ['INPUT', *each['loc']]))}: {each['msg']}" for each in faults[:8])
@@ -70,14 +68,10 @@ def parse_input(app: Runnable[Any, Any], text: str) -> object:
 
 def _load_json(text: str) -> object:
     """As `json.loads`, but a key that is given twice is a `UsageError`."""
-    return json.loads(text, object_pairs_hook=_unique_keys)
-
-
-def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise UsageError(f"the JSON has the key {key!r} {count} times in one object; keep one")
-    return dict(pairs)
+    try:
+        return json.loads(text, object_pairs_hook=unique_keys)
+    except LoadError as error:
+        raise UsageError(str(error)) from None
 
 
 def as_json(value: object, indent: int | None = None) -> str:

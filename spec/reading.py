@@ -11,11 +11,12 @@ from typing import Any, Literal
 from pydantic import ValidationError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
+from ..components.ingestion.yaml_syntax import explain
 from ..compose import Diagnostic
 from ..compose.errors import nearest
 from .format import Part, Spec
 from .spelling import correction
-from .syntax import explain, parse
+from .syntax import parse
 
 MAX_FILES, MAX_NESTING = 50, 8
 Keys = tuple[str | int, ...]

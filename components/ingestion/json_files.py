@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from .plain import NO_TEXT, Report, whole_file
 _TEXT_KEYS = ("text", "content", "page_content")
 _ID_KEYS = ("id", "_id")
 _MAX_DEPTH = 64
+# The start of an object or a list, in JSON or in a near miss of it. "[draft] Hello" is text.
+MEANT_AS_JSON = re.compile(r"""\s*(\{\s*(["'“]|\w+\s*:|//)|\[\s*(["'“{\[]|-?[\d.]+\s*,))""")
 _COLOR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -31,6 +34,14 @@ def _parse(text: str, **hooks: Any) -> Any:
         return json.loads(text, **hooks)
     except (ValueError, RecursionError) as error:
         raise LoadError(f"it cannot be read as JSON ({error})") from None
+
+
+def unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """An `object_pairs_hook` for `json.loads`, with which a key given twice is a `LoadError`."""
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise LoadError(f"the JSON has the key {key!r} {count} times in one object; keep one")
+    return dict(pairs)
 
 
 def _outline(value: object, depth: int) -> Iterator[str]:

@@ -18,15 +18,22 @@ _SEPARATORS = "\t;,|"
 
 
 def read_csv(data: bytes, source: str, report: Report, encoding: str | None) -> list[Document]:
-    text = decode(data, encoding)
-    if declared := _DECLARED_SEPARATOR.match(text):
-        separator, text = declared[1], "\n" + text[declared.end() :]  # lines keep their numbers
-    else:
-        separator = _separator(text, "\t" if source.lower().endswith(".tsv") else ",")
-    return whole_file(markdown_table(_rows(text, separator)), source)
+    separator, text = declared_separator(decode(data, encoding))
+    separator = separator or find_separator(text, "\t" if source.lower().endswith(".tsv") else ",")
+    rows = (
+        [" ".join(cell.split()).replace("|", r"\|") for cell in row]
+        for _, row in numbered_rows(text, separator)
+    )
+    return whole_file(markdown_table(rows), source)
 
 
-def _separator(text: str, usual: str) -> str:
+def declared_separator(text: str) -> tuple[str | None, str]:
+    """The separator that a first line such as `sep=;` names, and the text with that line blank."""
+    declared = _DECLARED_SEPARATOR.match(text)
+    return (declared[1], "\n" + text[declared.end() :]) if declared else (None, text)
+
+
+def find_separator(text: str, usual: str) -> str:
     """The separator that cuts most of the first rows into the same number of cells."""
 
     def fit(separator: str) -> tuple[int, int]:
@@ -42,7 +49,8 @@ def _separator(text: str, usual: str) -> str:
     return best if fit(best) > (0, 0) else usual
 
 
-def _rows(text: str, separator: str) -> Iterator[list[str]]:
+def numbered_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row, with the line on which it starts."""
     # Spreadsheets quote a whole cell. Other writers of TSV never quote, so a quote there is text.
     bare = separator == "\t" and re.search(r'(?m)(?:^|\t)"(?:[^"\t\n]|"")*+"[^\t\n]', text)
     line = 1
@@ -55,7 +63,7 @@ def _rows(text: str, separator: str) -> Iterator[list[str]]:
             strict=True,
         )
         for row in rows:
-            yield [" ".join(cell.split()).replace("|", r"\|") for cell in row]
+            yield line, row
             line = rows.line_num + 1
     except (csv.Error, ValueError) as error:
         raise LoadError(
