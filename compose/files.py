@@ -13,7 +13,7 @@ _ADDRESS = re.compile(
 _UNEXPANDED = re.compile(r"~|\$[{\w]|%\w+%")
 
 
-def local_path(given: str | os.PathLike[str], taker: str, for_postgres: str) -> Path:
+def local_path(given: str | os.PathLike[str], taker: str, for_postgres: str | None) -> Path:
     """Give the absolute path, with `~` expanded, or raise `ValueError` for what is not a path.
 
     `taker` names the class that was given it, and `for_postgres` the one that takes an address.
@@ -22,7 +22,7 @@ def local_path(given: str | os.PathLike[str], taker: str, for_postgres: str) -> 
     if _ADDRESS.search(text):  # never quoted, as it may hold a password
         raise ValueError(
             f'{taker} takes a path such as "data/store", but was given a URL or a database '
-            f"address. For PostgreSQL, use {for_postgres}(dsn)"
+            + (f"address. For PostgreSQL, use {for_postgres}(dsn)" if for_postgres else "address")
         )
     expanded = os.path.expanduser(text)
     if _UNEXPANDED.match(expanded):

@@ -134,6 +134,15 @@ class Database:
             )
 
 
+def identify(db: "Connection") -> tuple[int, int, int]:
+    """The file's application id, its format and its number of tables. A new file has zeros."""
+    found: tuple[int, int, int] = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    return found
+
+
 @contextmanager
 def waiting(db: "Connection", milliseconds: int) -> Iterator[None]:
     """Let a statement wait briefly for readers, of which a steady flow would keep it out."""

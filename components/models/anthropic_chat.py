@@ -4,7 +4,7 @@ import warnings
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from ...compose import concat
 from ..chat import BaseChat, ChatOptions, Request
@@ -55,6 +55,9 @@ class AnthropicChat(BaseChat):
 
 
 class _Messages(Server):
+    # Left out of a cache's key, as it is learned from the server.
+    _unkeyed: ClassVar[tuple[str, ...]] = ("_quirks",)
+
     provider = "anthropic"
     default_url = "https://api.anthropic.com"
     url_hint = "the base URL, which does not end in /v1"

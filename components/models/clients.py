@@ -136,6 +136,13 @@ class OwnClients(Clients):
         self._timeout, self._retries = timeout, check_count("max_retries", retries, 0)
         self._connect = connect
 
+    def _keyed_as(self) -> object:
+        """Credentials count, as a gateway may tell tenants by them. A cache keeps only a digest."""
+        names = ("CUSTOM_HEADERS", "ORG_ID", "PROJECT_ID", "AUTH_TOKEN")
+        environment = [os.environ.get(self.service.variable(name)) for name in names]
+        sent = self._url, self._key, self._headers, self._is_trusted and environment
+        return self.service, sent, self._timeout, self._retries
+
     async def _new(self) -> Any:
         return await anyio.to_thread.run_sync(self._make)  # The import takes seconds.
 

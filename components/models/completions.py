@@ -4,7 +4,7 @@ import warnings
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from ..chat import Request
 from ..errors import ModelError
@@ -16,6 +16,9 @@ from .remote import Server
 
 class Completions:
     """Asks `server` through Chat Completions, and learns its quirks from what it refuses."""
+
+    # Left out of a cache's key, as it is learned from the server.
+    _unkeyed: ClassVar[tuple[str, ...]] = ("_quirks",)
 
     def __init__(self, server: Server) -> None:
         self._server, self._quirks = server, Quirks(0)

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mappi
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import anyio.to_thread
 
@@ -46,6 +46,9 @@ def _lacking(options: ChatOptions) -> list[str]:
 
 class Responses:
     """Asks `server` through the Responses API."""
+
+    # Left out of a cache's key.
+    _unkeyed: ClassVar[tuple[str, ...]] = ("_is_imported",)
 
     def __init__(self, server: Server) -> None:
         self._server, self._is_imported = server, False

@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
+from typing import ClassVar
 
 from ..chat import BaseChat, ChatOptions, Request
 from ..errors import ModelError
@@ -19,6 +20,9 @@ class ScriptedChat(BaseChat):
     and `structured` give shares both; for `structured`, a reply is the value's JSON text.
     """
 
+    # Left out of a cache's key.
+    _unkeyed: ClassVar[tuple[str, ...]] = ("calls",)
+
     def __init__(self, replies: Iterable[Message | str] | Responder) -> None:
         script = _Script(replies)
         super().__init__(script, Request("scripted", ChatOptions()))
@@ -26,6 +30,9 @@ class ScriptedChat(BaseChat):
 
 
 class _Script:
+    # Left out of a cache's key, which has the whole script however much of it is used.
+    _unkeyed: ClassVar[tuple[str, ...]] = ("calls", "_left")
+
     provider = "scripted"
 
     def __init__(self, replies: Iterable[Message | str] | Responder) -> None:
@@ -38,6 +45,7 @@ class _Script:
             self._respond = replies
         else:
             self._left.extend(replies)
+        self._script = tuple(self._left)
 
     def _next(self, messages: list[Message]) -> Message | str:
         try:

@@ -5,10 +5,13 @@ import inspect
 import sys
 from collections.abc import Iterator
 from typing import Any
+from uuid import uuid4
 from weakref import WeakKeyDictionary
 
 import anyio.lowlevel
 import anyio.to_thread
+
+from edgewise.compose.internal import PerProcess
 
 from ..errors import ModelError
 from ..urls import split_login, split_query
@@ -43,6 +46,12 @@ class UserClients(Clients):
         self._given, self.address = given, ""
         if not callable(given):
             self._accept(given, "client= is")
+        self._token = PerProcess(uuid4)
+
+    def _keyed_as(self) -> object:
+        """A client may add credentials in ways that cannot be read, so it shares with no other."""
+        settings = [getattr(self._given, name, None) for name in ("base_url", "api_key")]
+        return self._token.get(), [*map(str, settings)]
 
     async def _new(self) -> Any:
         client, origin = self._given, "client= is"

@@ -5,7 +5,7 @@ import copy
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import anyio.to_thread
 
@@ -48,6 +48,9 @@ register_codec(Added, lambda added: [int(added), added.removed], lambda parts: A
 
 class Index:
     """What `SqliteIndex` and `PostgresIndex` do alike."""
+
+    # Left out of a cache's key.
+    _unkeyed: ClassVar[tuple[str, ...]] = ("sync",)
 
     def __init__(
         self, open_store: Callable[[Setup], Store], embedder: Embedder | None, language: str | None

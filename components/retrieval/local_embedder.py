@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import anyio.to_thread
 
@@ -41,6 +41,9 @@ class LocalEmbedder(Runnable[Sequence[str], list[list[float]]]):
     A setting that is left out is the one that the model's files declare, or else 256 tokens,
     "mean" and no prefix. An index puts the prefixes before its texts; `invoke` adds none.
     """
+
+    # Left out of a cache's key, as they are read from the model's files.
+    _unkeyed: ClassVar[tuple[str, ...]] = ("pooling", "_reading", "_prompts")
 
     def __init__(
         self,

@@ -39,6 +39,10 @@ class LocalModel:
         self._digest: str | None = None
         self._session: Any = None
 
+    def _keyed_as(self) -> object:
+        """A folder counts by its weights too, as they may be replaced between two processes."""
+        return self.source, self._file, self.digest() if isinstance(self.source, Path) else None
+
     def folder(self) -> Path:
         """Where the files are, after a download if one is needed."""
         with self._lock:

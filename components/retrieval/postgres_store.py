@@ -36,6 +36,8 @@ from .stores import (
 T = TypeVar("T")
 
 _HEAD = "SELECT setup, width, passages, length FROM edgewise_indexes WHERE name = %(name)s"
+# Each change of an index updates its row, and so gives the row a new `xmin`.
+_REVISION = "SELECT tableoid, xmin::text FROM edgewise_indexes WHERE name = %(name)s"
 _REMOVE = """
     WITH gone AS (DELETE FROM {passages} WHERE number = ANY(%(numbers)s) RETURNING length),
     forgotten AS (DELETE FROM {facts} WHERE number = ANY(%(numbers)s)),
@@ -82,13 +84,18 @@ class PostgresStore:
         self._turn = PerProcess(threading.Lock)
         self._db = Database(dsn, SearchError, size=pool_size, patience=patience)
         self._title = f"{name!r} in {self._db.name}"
-        self._may_build = True
+        self._may_build, self._exact = True, exact
         try:
             open_database(self._db, name, setup)
             self._vectors = self._db.run(partial(self._open, exact))
         except BaseException:
             self._db.close()
             raise
+
+    def _keyed_as(self) -> object:
+        """The revision counts, so that a cached search never gives a passage that was removed."""
+        revision = self._read(lambda db: self._ask(db, _REVISION))
+        return self._title, self._db._settings, self._exact, revision, self._setup
 
     def _open(self, exact: bool, db: Connection) -> Vectors | None:
         with db.transaction():

@@ -66,6 +66,9 @@ class Setup:
         self._adopted: tuple[str, _Record] | None = None
         self._model_is_checked = False
 
+    def _keyed_as(self) -> object:
+        return self._embedder, self.language.name
+
     def stored(self) -> str:
         """The JSON to keep with an index's first passage. Call it after that is embedded."""
         bound = self._adopted[1] if self._adopted else None

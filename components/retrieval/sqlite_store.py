@@ -5,7 +5,10 @@ import os
 import sqlite3
 from collections.abc import Mapping
 from functools import partial
+from hashlib import sha256
 from typing import TYPE_CHECKING
+
+from edgewise.compose.internal import retry_blocking
 
 from ..documents import Document
 from . import sqlite_words
@@ -32,6 +35,21 @@ class SqliteStore:
     def __init__(self, path: str | os.PathLike[str], setup: Setup) -> None:
         self._setup, self._file = setup, IndexFile(path, setup)
         self._matrix: tuple[object, Matrix] | None = None
+        self._contents: tuple[object, bytes] | None = None
+
+    def _keyed_as(self) -> object:
+        """The passages count, so that a cached search never gives one that has been removed."""
+        return retry_blocking(self, self._digest), self._file._path, self._setup
+
+    def _digest(self) -> bytes:
+        with self._file.reading() as db:
+            state = _state_of(db)
+            if self._contents is None or self._contents[0] != state:
+                found = sha256()
+                for row in db.execute("SELECT id, text, metadata FROM passages ORDER BY number"):
+                    found.update(ascii(row).encode())
+                self._contents = state, found.digest()
+            return self._contents[1]
 
     def vectors_for(self, documents: list[Document]) -> dict[str, bytes | None]:
         select = "SELECT vector FROM vectors WHERE digest = ? LIMIT 1"
@@ -152,7 +170,7 @@ class SqliteStore:
         from .vectors import Matrix
 
         # A connection counts its own changes, and has a version that moves with those of others.
-        state = db, db.total_changes, pragma(db, "data_version")
+        state = _state_of(db)
         if self._matrix is None or self._matrix[0] != state:
             self._matrix = None  # free the old one first
             self._matrix = state, Matrix(db.execute("SELECT number, vector FROM vectors"))
@@ -167,6 +185,11 @@ class SqliteStore:
     def close(self) -> None:
         self._file.close()
         self._matrix = None
+
+
+def _state_of(db: sqlite3.Connection) -> object:
+    """A value that changes whenever this connection or another writes."""
+    return db, db.total_changes, pragma(db, "data_version")
 
 
 def _passing(db: sqlite3.Connection, conditions: list[Condition]) -> list[Stored]:

@@ -1,6 +1,6 @@
 """Which classes can be stored, and which class a stored name means."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from types import NoneType
 
@@ -67,15 +67,27 @@ class Classes:
         return [cls for cls in found if cls not in TAGS and can_store(cls)]
 
 
-def never_storable(t: Type, where: str, _inside: tuple[type | None, ...] = ()) -> str | None:
-    """Why no value of `t` (an empty one aside) can be stored; None if one might be."""
-    reasons = [_obstacle(member, where, _inside) for member in types.members(t)]
+def never_storable(
+    t: Type,
+    where: str,
+    _inside: tuple[type | None, ...] = (),
+    exempt: Callable[[type], bool] = lambda cls: False,
+) -> str | None:
+    """Why no value of `t` (an empty one aside) can be stored; None if one might be.
+
+    The classes that are `exempt` are taken to be storable.
+    """
+    reasons = [_obstacle(member, where, _inside, exempt) for member in types.members(t)]
     return reasons[0] if reasons and all(reasons) else None
 
 
-def _obstacle(t: Type, where: str, inside: tuple[type | None, ...]) -> str | None:
+def _obstacle(
+    t: Type, where: str, inside: tuple[type | None, ...], exempt: Callable[[type], bool]
+) -> str | None:
     cls = types.class_of(t)
-    if cls is None or types.codec_of(cls) or types.is_open(cls) or inside.count(cls) > 2:
+    if cls is None or exempt(cls) or types.codec_of(cls) or types.is_open(cls):
+        return None
+    if inside.count(cls) > 2:
         return None
     fields = types.fields(t)
     is_dict = fields is not None and issubclass(cls, dict)
@@ -87,4 +99,5 @@ def _obstacle(t: Type, where: str, inside: tuple[type | None, ...]) -> str | Non
         inner = [(part, f"{where}[...]") for part in types.parts(t)]
     else:
         inner = [(f.type, f"{where}.{n}") for n, f in fields.items() if f.required or not is_dict]
-    return next(filter(None, (never_storable(*part, (*inside, cls)) for part in inner)), None)
+    reasons = (never_storable(*part, (*inside, cls), exempt) for part in inner)
+    return next(filter(None, reasons), None)

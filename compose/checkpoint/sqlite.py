@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import RunError
 from ..files import local_path, make_folder
-from ..sqlite import Database, waiting
+from ..sqlite import Database, identify, waiting
 from ..waiting import Locked, retry_blocking
 from . import sqlite_migration, sqlite_rows
 from .disk import Claim, DiskStore, bare_row, checksum
@@ -224,10 +224,7 @@ class SqliteCheckpointer(DiskStore):
 
     def _version(self, db: "Connection") -> int:
         """The file's format, or 0 if it is empty."""
-        application, version, tables = db.execute(
-            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
-            " FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
+        application, version, tables = identify(db)
         if application == _APPLICATION and version > _VERSION:
             raise newer(self._path, version)
         is_ours = application == _APPLICATION and version >= 1
