@@ -5,6 +5,7 @@
 
 FOLDER holds SciFact (Wadden et al., 2020) in BEIR's layout: corpus.jsonl, queries.jsonl and
 qrels/test.tsv. The exit status is 1 if the index's score, to three places, is under the target.
+With --embedder it measures word search first, and gives the 95% interval of hybrid search's gain.
 --reranker also scores the index's top 20 in the order that a cross-encoder gives them. The models
 take minutes; with --cache a second run finds their vectors and scores in that file. --postgres
 starts a server of its own, from what `make servers` installs.
@@ -13,15 +14,16 @@ starts a server of its own, from what `make servers` installs.
 import argparse
 import csv
 import hashlib
-import math
 import shelve
 import sys
 import time
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+import anyio
 
 from edgewise.components import (
     Document,
@@ -32,8 +34,10 @@ from edgewise.components import (
     load_documents,
 )
 from edgewise.compose import Chain, EdgewiseError
+from edgewise.evals import Case, Report, compare, evaluate, ndcg
 
 DEPTH, RERANKED = 10, 20
+SCORE = f"nDCG@{DEPTH}"
 WORDS_TARGET, HYBRID_TARGET = 0.687, 0.718
 
 
@@ -60,13 +64,15 @@ class CachedReranker:
     def __init__(self, model: str, cache: MutableMapping[str, Any]) -> None:
         self._reranker, self._cache = LocalReranker(model), cache
 
-    def rank(self, query: str, documents: list[Document]) -> list[Document]:
-        return sorted(documents, key=lambda document: -self._score(query, document))
+    async def ndcg(self, input: str, output: list[Document], expected: dict[str, int]) -> float:
+        """A scorer of the results in the order that the reranker gives them."""
+        scores = {document.id: await self._score(input, document) for document in output}
+        return ndcg(DEPTH)(sorted(scores, key=lambda id: -scores[id]), expected)
 
-    def _score(self, query: str, document: Document) -> float:
+    async def _score(self, query: str, document: Document) -> float:
         key = cache_key(self._reranker.model, query, document.id, document.text)
         if key not in self._cache:
-            [scored] = self._reranker.sync.invoke({"query": query, "documents": [document]})
+            [scored] = await self._reranker.invoke({"query": query, "documents": [document]})
             self._cache[key] = scored.score
         return float(self._cache[key])
 
@@ -81,52 +87,39 @@ def new_database() -> Iterator[str]:
         yield server.new_database()
 
 
-def read_labels(path: Path) -> dict[str, dict[str, int]]:
-    """For each query, the relevance of each labelled document."""
+def read_cases(folder: Path) -> list[Case]:
+    """Each labelled query, which expects the relevance of its labelled documents."""
+    queries = {query.id: query.text for query in load_documents(folder / "queries.jsonl")}
     labels: dict[str, dict[str, int]] = {}
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with (folder / "qrels" / "test.tsv").open(encoding="utf-8-sig", newline="") as file:
         for row in csv.DictReader(file, delimiter="\t"):
             labels.setdefault(row["query-id"], {})[row["corpus-id"]] = int(row["score"])
-    return labels
+    return [Case(queries[id], relevance, name=id) for id, relevance in labels.items()]
 
 
-def dcg(gains: Iterable[int]) -> float:
-    return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
-
-
-def ndcg(ranking: list[str], relevance: dict[str, int]) -> float:
-    ideal = dcg(sorted(relevance.values(), reverse=True)[:DEPTH])
-    return dcg(relevance.get(id, 0) for id in ranking[:DEPTH]) / ideal if ideal else 0.0
-
-
-def ids(documents: list[Document]) -> list[str]:
-    return [document.id for document in documents]
-
-
-def measure(
-    folder: Path, index: SqliteIndex | PostgresIndex, reranker: CachedReranker | None
-) -> float:
-    """Print the figures, and give the index's own score."""
-    corpus = load_documents(folder / "corpus.jsonl")
-    queries = {query.id: query.text for query in load_documents(folder / "queries.jsonl")}
-    labels = read_labels(folder / "qrels" / "test.tsv")
+async def measure(
+    index: SqliteIndex | PostgresIndex,
+    corpus: list[Document],
+    cases: list[Case],
+    reranker: CachedReranker | None,
+) -> Report:
+    """Print the index's figures, and return its report."""
     with index:
-        search = Chain[str]().then(index.retriever(top_k=RERANKED if reranker else DEPTH)).compile()
         started = time.perf_counter()
-        index.sync.add(corpus)
-        indexed = time.perf_counter()
-        found = {id: search.sync.invoke(queries[id]) for id in labels}
-        searched = time.perf_counter()
-    print(f"{len(corpus):,} documents, indexed in {indexed - started:.1f} s")
-    print(f"{len(found):,} queries, {(searched - indexed) / len(found) * 1000:.1f} ms each")
-    score = fmean(ndcg(ids(found[id]), labels[id]) for id in labels)
-    print(f"nDCG@{DEPTH} {score:.4f}", flush=True)
+        await index.add(corpus)
+        print(f"{len(corpus):,} documents, indexed in {time.perf_counter() - started:.1f} s")
+        search = Chain[str]().then(index.retriever(top_k=RERANKED if reranker else DEPTH)).compile()
+        scorers = {SCORE: ndcg(DEPTH), **({"reranked": reranker.ndcg} if reranker else {})}
+        report = await evaluate(search, cases, scorers, limit=1)  # one at a time, to time them
+    for result in report.results:
+        if fault := result.error or result.scorer_errors:
+            sys.exit(f"error: query {result.case.name}: {fault}")
+    milliseconds = fmean(result.seconds for result in report.results) * 1000
+    print(f"{len(cases):,} queries, {milliseconds:.1f} ms each")
+    print(f"{SCORE} {report.mean(SCORE):.4f}", flush=True)
     if reranker:
-        reranked = fmean(
-            ndcg(ids(reranker.rank(queries[id], found[id])), labels[id]) for id in labels
-        )
-        print(f"nDCG@{DEPTH} {reranked:.4f} with the top {RERANKED} reranked")
-    return score
+        print(f"{SCORE} {report.mean('reranked'):.4f} with the top {RERANKED} reranked")
+    return report
 
 
 def main() -> None:
@@ -143,14 +136,25 @@ def main() -> None:
             cache = stack.enter_context(shelve.open(args.cache)) if args.cache else {}
             embedder = CachedEmbedder(args.embedder, cache) if args.embedder else None
             reranker = CachedReranker(args.reranker, cache) if args.reranker else None
-            if args.postgres:
-                index = PostgresIndex(stack.enter_context(new_database()), embedder)
-            else:
-                index = SqliteIndex(embedder=embedder)
-            score = measure(args.folder, index, reranker)
+            corpus, cases = load_documents(args.folder / "corpus.jsonl"), read_cases(args.folder)
+
+            def run(embedder: CachedEmbedder | None, reranker: CachedReranker | None) -> Report:
+                print("hybrid search" if embedder else "word search")
+                if args.postgres:
+                    index = PostgresIndex(stack.enter_context(new_database()), embedder)
+                else:
+                    index = SqliteIndex(embedder=embedder)
+                return anyio.run(measure, index, corpus, cases, reranker)
+
+            words = run(None, None) if embedder else None
+            report = run(embedder, reranker)
     except (EdgewiseError, OSError) as error:
         sys.exit(f"error: {error}")
-    is_met = round(score, 3) >= target
+    if words:
+        gain = compare(words, report, scores=[SCORE])[SCORE]
+        low, high = gain.interval
+        print(f"hybrid over words: {gain.difference:+.4f}, 95% interval {low:+.4f} to {high:+.4f}")
+    is_met = round(report.mean(SCORE), 3) >= target
     print(f"the index {'meets' if is_met else 'misses'} its target of {target}")
     sys.exit(not is_met)
 

@@ -16,6 +16,7 @@ from .builders.base import Compilable, runnable
 from .builders.wired import Wired
 from .compile.lower.functions import only
 from .compile.lower.graphs import Builder
+from .compile.replacing import Replacements
 from .control import NO_ANSWER, ParsedJson
 from .describe import written_by_user
 from .errors import RunError
@@ -23,11 +24,14 @@ from .events import Emitted, Hook
 from .files import local_path, make_folder, open_private
 from .forks import PerProcess
 from .plan.keepers import KEEPERS, Keeper, Leftovers
-from .plan.model import Call, NodeOptions, Plan, PlanNode, declared_types
+from .plan.model import Call, NodeOptions, Plan, PlanNode, declared_types, every_node
 from .runtime.context import CURRENT, Context
 from .runtime.enclosing import PRIVATE_STATES, EnclosingContext
+from .runtime.entry import Entry
+from .runtime.group import map_limited
 from .runtime.intercepting import Intercepted, Interceptor, Proceed, timeout_stopped
 from .runtime.loops import Loop
+from .runtime.progress import progress_bar
 from .settings import MAX_NATIVE, check_count, check_limit, check_number, check_seconds
 from .sqlite import Database, waiting
 from .types import annotation, fields, parse
@@ -62,6 +66,7 @@ __all__ = [
     "ParsedJson",
     "PerProcess",
     "Proceed",
+    "Replacements",
     "Wrapped",
     "Wrapper",
     "as_function",
@@ -73,7 +78,9 @@ __all__ = [
     "is_mock",
     "local_path",
     "make_folder",
+    "map_limited",
     "open_private",
+    "progress_bar",
     "retry",
     "retry_blocking",
     "timeout_stopped",
@@ -92,6 +99,11 @@ def set_source(builder: Wired[Any, Any], file: str, location: str) -> None:
 def narrow_input(builder: Wired[Any, Any], annotation: object) -> None:
     """Have a `StateGraph` with `into` take only some of the changes that its field does."""
     builder._record.into_type = parse(annotation)
+
+
+def remake_with(builder: Wired[Any, Any], remake: Callable[[Replacements], Builder]) -> None:
+    """Have `compile(replace=)` build this graph anew, as its nodes share the user's parts."""
+    builder._record.remake = remake
 
 
 @contextmanager
@@ -227,6 +239,21 @@ def reduced_inputs(app: Runnable[Any, Any]) -> list[str]:
         return []
     reduced = [name for name, field in plan.schema.fields.items() if field.reducer]
     return [name for name in reduced if plan.into in (None, name)]
+
+
+def check_options(app: Runnable[Any, Any], options: Iterable[object]) -> None:
+    """Raise what a call of `app` would for these options and their paths. Nothing is run."""
+    Entry(app._node, app._storage, options=options)
+
+
+def parts_of(app: Runnable[Any, Any]) -> list[object]:
+    """Return the function or component of each node, at every depth."""
+    return [node.user_object for _, node in every_node(app._node)]
+
+
+def has_store(app: Runnable[Any, Any]) -> bool:
+    """Whether `app` has a checkpointer."""
+    return app._storage is not None
 
 
 def has_lasting_store(app: Runnable[Any, Any]) -> bool:

@@ -20,6 +20,7 @@ from ..plan.model import Arguments
 from ..runtime.context import Context, NodeRun, Run, error_path, widest_first
 from ..runtime.entry import Entry, RunFunction
 from ..runtime.group import is_cancel
+from ..runtime.intercepting import Interceptor
 from ..runtime.pipe import Pipe
 from . import records
 from .journal import Journal
@@ -93,7 +94,12 @@ class _RemoteCall:
 
     def __init__(self, storage: CallerStorage, ctx: Context, value: Any) -> None:
         self.storage, self.node_run, self.value = storage, ctx._node_run, value
-        self.options = [o for o in ctx.options(object) if id(o) not in _WORKER_OPTIONS.get()]
+        self.options = [
+            option
+            for option in ctx.options(object)
+            if id(option) not in _WORKER_OPTIONS.get()
+            and not (isinstance(option, Interceptor) and option._stays_local)
+        ]
         self.is_named = not self.node_run.parent and ctx.thread_id is not None
         if self.is_named:
             self.thread_id = check_thread_id(ctx.thread_id)

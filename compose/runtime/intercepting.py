@@ -42,6 +42,10 @@ class Interceptor:
 
     _rank: ClassVar[int] = 0  # a lower one acts further out
 
+    def _keyed_as(self) -> None:
+        """It changes no result, so its counts and limits are left out of a cache's key."""
+    _stays_local: ClassVar[bool] = False  # A remote graph runs without it, and does not refuse it.
+
     @staticmethod
     async def _intercept(call: Intercepted, proceed: Proceed) -> Any:
         """Run the body through `proceed`. This is called once for all options of the class."""
