@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import copy
 from collections.abc import (
     AsyncIterable,
     Awaitable,
@@ -13,13 +14,24 @@ from collections.abc import (
     Sequence,
 )
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, Never, TypeAlias, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    Never,
+    TypeAlias,
+    Unpack,
+    overload,
+)
 
 from typing_extensions import TypeVar
 
 from .compile.blueprint import NodeSpec, site_of
 from .compile.lower.graphs import Compiled, default_name
 from .compile.pipeline import compile_root
+from .compile.replacing import Replacements
 from .control import Resume
 from .describe import GraphDescription, describe_root
 from .errors import RunError, note
@@ -49,7 +61,15 @@ T = TypeVar("T")
 _Step: TypeAlias = Callable[[dict[str, Any]], Mapping[str, Any]]
 Migrate: TypeAlias = Mapping[Any, _Step | Sequence[_Step]]
 _Chunks: TypeAlias = AsyncIterable[T] | Iterable[T] | Resume
-COMPILE_OPTIONS = ("checkpointer", "hooks", "on_compile", "check_values", "types", "migrate")
+COMPILE_OPTIONS = (
+    "checkpointer",
+    "hooks",
+    "on_compile",
+    "check_values",
+    "types",
+    "migrate",
+    "replace",
+)
 
 
 class Runnable(Compiled, Generic[I_contra, O_co]):
@@ -62,6 +82,9 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
     a node is a child of that node, unless it has its own `thread_id`.
     """
 
+    # Left out of a cache's key, in which `_node` says the same.
+    _unkeyed: ClassVar[tuple[str, ...]] = ("_spec", "_warnings")
+
     def __init__(
         self,
         node: object,
@@ -73,24 +96,35 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
         checkpointer: Checkpointer | None = None,
         types: Iterable[object] = (),
         migrate: Migrate | None = None,
+        replace: Mapping[Any, object] | None = None,
         **unknown: Never,
     ) -> None:
         if unknown:
             no_option(min(unknown), COMPILE_OPTIONS, "compile()")
         site, is_component = site_of(node), type(self) is not Runnable
         self._name = name or (type(self).__name__ if is_component else default_name(node))
-        self._node, self._spec, self._warnings = compile_root(
-            NodeSpec(self._name, node, {}, site),
-            self,
-            is_component=is_component,
-            hooks=as_hooks(hooks),
-            types=(parse(each, site.scope) for each in types),
-            migrate=() if migrate is None else _migrations(migrate),
-            inline=inline,
-            check_values=check_values,
-            checkpointer=checkpointer,
-        )
-        self._storage = None if checkpointer is None else _storage(checkpointer, self._node)
+        self._compiled_with: dict[str, Any] = {
+            "is_component": is_component,
+            "hooks": as_hooks(hooks),
+            "types": [parse(each, site.scope) for each in types],
+            "migrate": () if migrate is None else _migrations(migrate),
+            "inline": inline,
+            "check_values": check_values,
+            "checkpointer": checkpointer,
+        }
+        replacements = None if replace is None else Replacements.read(replace)
+        self._compile_root(NodeSpec(self._name, node, {}, site), replacements)
+
+    def _compile_root(self, spec: NodeSpec, replacements: Replacements | None = None) -> None:
+        options = self._compiled_with
+        self._node, self._spec, self._warnings = compile_root(spec, self, replacements, **options)
+        store = options["checkpointer"]
+        self._storage = None if store is None else _storage(store, self._node)
+
+    def _around(self, node: object) -> Runnable[Any, Any]:
+        made = copy.copy(self)
+        made._compile_root(NodeSpec(self._name, node, {}, self._spec.site))
+        return made
 
     @property
     def name(self) -> str:

@@ -58,8 +58,7 @@ class _Called:
 class Wrapper(Builder):
     """The component `wrap(node)`, which listeners and `describe()` know as `node`.
 
-    The component runs its `wrapped`, or a variant of that. It is made when its graph is compiled,
-    so whatever takes the place of `node` is wrapped in the same way.
+    The component runs its `wrapped`, or a variant of that. It is made when its graph is compiled.
     """
 
     def __init__(self, node: object, wrap: Callable[[Any], Any]) -> None:

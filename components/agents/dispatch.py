@@ -125,4 +125,6 @@ class Tools(Runnable[Message, list[Message]]):
     """
 
     def __init__(self, tools: Iterable[ToolLike], *, around_tool: AroundTool | None = None) -> None:
-        super().__init__(Dispatcher(tools, around_tool, direct=False))
+        dispatcher = Dispatcher(tools, around_tool, direct=False)
+        super().__init__(dispatcher)
+        self._names = tuple(dispatcher.tools)

@@ -15,7 +15,7 @@ from .view import View
 
 
 class ModelCall:
-    """Shows the model its view and its tools. `recovery` has `retry`, `timeout` and `fallback`."""
+    """Shows the model its view and its tools. `recovery` has the options of each call."""
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """What all builders share, `check`, `describe` and `compile`; and `runnable`, for any node."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, TypeAlias, overload
 
 from typing_extensions import TypeVar
@@ -90,6 +90,7 @@ class Compilable(Builder, Generic[I_contra, O_co]):
         check_values: bool = False,
         types: Iterable[object] = (),
         migrate: Migrate | None = None,
+        replace: Mapping[Any, object] | None = None,
         **unknown: Never,
     ) -> Runnable[I_contra, O_co]:
         """Prove the wiring, and freeze this builder and those nested in it.
@@ -99,6 +100,10 @@ class Compilable(Builder, Generic[I_contra, O_co]):
         each run, so that it can pause and be resumed; `types` lists classes that it may store
         beside those in the annotations. `migrate` gives, for a state or a stored class that has
         changed, a function from its stored fields to today's, or a list with one for each change.
+
+        `replace` maps paths, written as for `at`, to nodes that run in the place of those there.
+        Each keeps its name and options, but has no cache, and no fallback other than a function.
+        The builders then stay open and unchanged.
 
         Raises `CompileError` with all the errors at once, and warns with `GraphWarning`.
         """
@@ -112,6 +117,7 @@ class Compilable(Builder, Generic[I_contra, O_co]):
             check_values=check_values,
             types=types,
             migrate=migrate,
+            replace=replace,
         )
 
 

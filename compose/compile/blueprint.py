@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from types import FrameType
 from typing import Any, Literal, TypedDict
 
-from ..control import Retry
+from ..control import Cache, Retry
 from ..plan.model import Kind
 from ..types import ANY, Type
 from ..types.deferred import can_annotate
@@ -23,6 +23,7 @@ class RunOptions(TypedDict, total=False):
     retry: Retry | None
     timeout: float | None
     fallback: object
+    cache: Cache | None
     interrupt_before: bool
     interrupt_after: bool
     inline: bool
@@ -76,6 +77,7 @@ class EachBlueprint:
     limit: int
     over: str | None
     site: Site
+    name: str | None = None  # of the node, if it is not called after its function
 
 
 @dataclass(slots=True, eq=False)
@@ -95,6 +97,7 @@ class Blueprint:
     into_type: Type | None = None  # of that input, if it is narrower than the field's changes
     paths_may_end: bool = False  # short of END, with a warning
     owner: object = None
+    remake: Callable[[Any], Any] | None = None  # from `Replacements` to a builder that has them
     nodes: list[NodeSpec] = field(default_factory=list)
     links: list[LinkSpec] = field(default_factory=list)
     faults: list[tuple[str, str, str, str]] = field(default_factory=list)  # location, code, ...

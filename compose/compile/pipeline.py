@@ -13,6 +13,7 @@ from ..types import Type, is_mock
 from .blueprint import Blueprint, NodeSpec, Site
 from .checks.changes import check_changes
 from .checks.direct import find_direct_calls
+from .checks.drift import check_drift
 from .checks.optional import settle_doubts
 from .checks.report import Report
 from .checks.slips import check_state_readers
@@ -27,6 +28,7 @@ from .lower.graphs import Builder, Compiled, Lowering
 from .lower.links import Links
 from .lower.options import lower_graph
 from .lower.stateful import lower_state, lower_state_nodes
+from .replacing import Replacements
 
 
 def compile_graph(
@@ -85,17 +87,29 @@ def check_root(thing: object, name: str, site: Site) -> tuple[PlanNode, list[Dia
 
 
 def compile_root(
-    spec: NodeSpec, app: Compiled, *, is_component: bool, **options: Any
+    spec: NodeSpec,
+    app: Compiled,
+    replacements: Replacements | None = None,
+    *,
+    is_component: bool,
+    **options: Any,
 ) -> tuple[PlanNode, NodeSpec, list[Diagnostic]]:
     """Compile the root node of `app`, with the `NodeOptions` that `compile()` was given.
 
     Return the node, the blueprint from which it can be compiled again, and the warnings.
     """
-    lowering, thing = Lowering(compile_graph), spec.node
+    lowering, original = Lowering(compile_graph), spec.node
+    # The graphs on the paths of `replace=` -> copies of them, which hold the replacements.
+    thing = replacements.apply(original) if replacements else original
     # A function, component or builder -> a node. Each graph in it goes through `compile_graph`.
     root = lowering.root(thing, spec.name, spec.site)
     root.location, root.output = spec.site.location, root.body.output
     title = root.body.name if isinstance(root.body, Plan) else spec.name
+    if replacements:
+        # The real nodes and their replacements -> errors for types that differ.
+        real, _ = check_root(original, spec.name, spec.site)
+        lowering.found |= replacements.report.found
+        lowering.found |= check_drift(real, root, replacements.fakes, replacements.site.location)
     # The nodes at every depth -> errors for what the checkpointer, or its absence, rules out.
     lowering.found |= check_storage(root, options["checkpointer"])
     # All diagnostics -> a `CompileError`, or else warnings.
@@ -113,10 +127,10 @@ def compile_root(
     root.input_binding = bind_entry(root, repr(title))
     # The root and the builders -> the same, read-only.
     freeze_node(root)
-    for builder in lowering.blueprints:
+    for builder in () if replacements else lowering.blueprints:
         builder._frozen = True
     # The blueprints -> copies that keep no frame alive.
-    return root, lowering.detach(spec), diagnostics
+    return root, lowering.detach(replace(spec, node=thing)), diagnostics
 
 
 def _raise_or_warn(title: str, diagnostics: list[Diagnostic]) -> None:

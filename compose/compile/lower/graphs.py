@@ -68,6 +68,10 @@ class Compiled:
     _spec: NodeSpec
     _recovery_hint = ""  # where `retry` and `fallback` belong, if not on its node
 
+    def _around(self, node: object) -> Compiled:
+        """Return a copy that was compiled in the same way, from `node`."""
+        raise NotImplementedError
+
 
 _GRAPHS = Builder, Compiled
 
@@ -144,7 +148,7 @@ class Lowering:
         return node
 
     def each(self, spec: EachBlueprint, name: str, path: Path, report_error: ReportError) -> Each:
-        item = default_name(spec.node)
+        item = spec.name or default_name(spec.node)
         inner = self.node(item, spec.node, (*path, item), spec.site.scope, report_error)
         inner.output, inner.location = inner.body.output, spec.site.location
         inner.input_binding = bind_entry(inner, repr(item), f"an item of {name!r}")
