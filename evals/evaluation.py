@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -100,8 +101,8 @@ class Evaluation:
     async def _result(self, case: Case) -> Result:
         events: list[Event] = []
         meter, output, error = _RunMeter(), None, None
-        # With an id of its own, the run is no part of a run around it, and its thread is known.
-        thread_id = f"eval-{os.urandom(12).hex()}"
+        # A thread that the run named itself could not be found, and deleted, after a failure.
+        thread_id = f"eval-{os.urandom(12).hex()}" if has_store(self._app) else None
         value, started = copy_data(case.input), time.perf_counter()
         try:
             output = await self._app.invoke(
@@ -115,10 +116,18 @@ class Evaluation:
         finally:
             seconds = time.perf_counter() - started
             output = copy_data(output)  # The graph may change this object in a later run.
-            if has_store(self._app):
+            if thread_id:
                 with anyio.CancelScope(shield=True):
                     await self._app.threads.delete(thread_id)
+        if events and (depth := len(events[0].path)):  # `evaluate` was called inside a node.
+            events = [replace(event, path=event.path[depth:]) for event in events]
+        scores, reasons, scorer_errors = await self._score(case, output, error, events)
+        return Result(case, output, scores, error, seconds, meter.usage, reasons, scorer_errors)
 
+    async def _score(
+        self, case: Case, output: Any, error: str | None, events: list[Event]
+    ) -> tuple[dict[str, float], dict[str, str], dict[str, str]]:
+        """Return the scores of a run, their reasons, and the errors of the scorers that raised."""
         scores: dict[str, float] = {}
         reasons: dict[str, str] = {}
         scorer_errors: dict[str, str] = {}
@@ -132,7 +141,7 @@ class Evaluation:
             scores[name] = score.value
             if score.reason is not None:
                 reasons[name] = score.reason
-        return Result(case, output, scores, error, seconds, meter.usage, reasons, scorer_errors)
+        return scores, reasons, scorer_errors
 
 
 def _checked_cases(cases: Iterable[Case]) -> list[Case]:
