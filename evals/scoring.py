@@ -48,7 +48,8 @@ class BoundScorer:
         if inspect.iscoroutinefunction(self._scorer):
             result = call()
         else:
-            result = await to_thread.run_sync(call, abandon_on_cancel=True)
+            # The result comes in a list, as trio refuses a thread that returns a coroutine.
+            [result] = await to_thread.run_sync(lambda: [call()], abandon_on_cancel=True)
         if inspect.isawaitable(result):  # A lambda may give a coroutine.
             result = await result
         return result if isinstance(result, Score) else Score(_number(result))
