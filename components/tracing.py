@@ -117,7 +117,10 @@ class _Spans:
             span.set_attribute("error.type", about["exception.type"])
             span.set_status(self._trace.StatusCode.ERROR, about.get("exception.message"))
         else:
-            span.set_attributes(_gen_ai(_outcome(turn.operation, event.output)))
+            if event.cached:  # The counts in its output are those of an earlier call.
+                span.set_attribute("edgewise.cached", True)
+            else:
+                span.set_attributes(_gen_ai(_outcome(turn.operation, event.output)))
             if self._content:
                 span.set_attributes(_gen_ai(_said(turn.operation, event.output)))
 

@@ -22,7 +22,7 @@ from .builders.stategraph import StateGraph
 from .builders.workflow import Workflow
 from .compile.handles import Node, const, first_of
 from .compile.lower.functions import passthrough
-from .control import Command, Overwrite, Resume, Retry, Send, at
+from .control import Cache, Command, Overwrite, Resume, Retry, Send, at
 from .describe import EdgeDescription, GraphDescription, JoinDescription, NodeDescription
 from .durable.snapshot import Snapshot, ThreadInfo
 from .errors import (
@@ -54,6 +54,7 @@ from .types import concat, register_codec, register_concat
 __all__ = [
     "END",
     "START",
+    "Cache",
     "Chain",
     "Chunk",
     "Command",

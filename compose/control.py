@@ -1,7 +1,8 @@
 """Values with which users steer a run."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any, Generic, Never, Self
@@ -58,6 +59,22 @@ class Retry:
     attempts: int = 3
     on: type[Exception] | tuple[type[Exception], ...] = (Exception,)
     delay: float = 0.5
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cache:
+    """Keep a node's results, and give them to later calls with the same input, code and options.
+
+    It holds up to `size` entries, each for `ttl` seconds. They are in this object's memory, or with
+    `path` in a SQLite file that processes share. `key` takes the node's input, and returns what
+    stands for it. Change `version` when something changes that the cache cannot see.
+    """
+
+    ttl: float | None = None
+    size: int = 1024
+    path: str | os.PathLike[str] | None = None
+    key: Callable[..., object] | None = None
+    version: str | int | None = None
 
 
 @dataclass(frozen=True)

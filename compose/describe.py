@@ -16,7 +16,7 @@ from types import MappingProxyType, NoneType
 from typing import Any, Literal
 
 from .compile.lower.graphs import Compiled, default_name
-from .control import Command, Retry
+from .control import Cache, Command, Retry
 from .errors import Diagnostic
 from .plan.model import Call, Each, Function, Link, NodeOptions, Plan, PlanNode, every_node
 from .plan.sources import END, START, STATE, Const, Fields, FirstOf, Items, Pick, Ref, Source, walk
@@ -261,6 +261,10 @@ def _option(value: object) -> object:
     if isinstance(value, Retry):
         on = _option(value.on if isinstance(value.on, tuple) else (value.on,))
         return MappingProxyType({"attempts": value.attempts, "on": on, "delay": value.delay})
+    if isinstance(value, Cache):
+        given = {"ttl": value.ttl, "size": value.size, "key": value.key, "version": value.version}
+        kept = {name: _option(part) for name, part in given.items() if part is not None}
+        return MappingProxyType({"store": "memory" if value.path is None else "file", **kept})
     if isinstance(value, Call):
         return default_name(value.fn)
     if isinstance(value, PlanNode):

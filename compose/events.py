@@ -37,11 +37,15 @@ class NodeStarted(Event):
 
 @dataclass(frozen=True, slots=True)
 class NodeFinished(Event):
-    """A node finished. Its chunks are joined into `output`, or listed if they cannot be joined."""
+    """A node finished. Its chunks are joined into `output`, or listed if they cannot be joined.
+
+    `cached` says that the result came from the node's `Cache`, so its body did not run.
+    """
 
     output: Any
     state: Any
     seconds: float
+    cached: bool = field(default=False, kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

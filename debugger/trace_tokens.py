@@ -27,7 +27,7 @@ def count_tokens(turn: Turn) -> list[Turn]:
 
 
 def _own_tokens(turn: Turn) -> int | None:
-    output = turn.finished.output if turn.finished else None
+    output = turn.finished.output if turn.finished and not turn.finished.cached else None
     if isinstance(output, Message):
         is_call = _answers(output, turn.started.input) if turn.is_model is None else turn.is_model
         # A model that calls others counts as their calls.

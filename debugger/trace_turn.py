@@ -113,6 +113,7 @@ class Turn:
             "attempts": self.attempts,
             "seconds": self.seconds,
             "partly_timed": self.is_partly_timed,
+            "cached": bool(self.finished and self.finished.cached),
             "tokens": self.tokens,
             "text": self._text,
             "routed": [[path, sorted(targets)] for path, targets in self.routed.items()],

@@ -29,6 +29,6 @@ class UsageHook:
                 self._counted.discard(outer)  # A model that calls others counts as their calls.
         elif isinstance(event, NodeFinished):
             self._innermost.pop(event.turn, None)
-            answer = event.output
+            answer = None if event.cached else event.output
             if event.turn in self._counted and isinstance(answer, Message) and answer.usage:
                 self.total = sum_usage(answer.usage, self.total or Usage())

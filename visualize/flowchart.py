@@ -62,7 +62,7 @@ def flowchart(sketch: Sketch, title: str, direction: str) -> str:
     inner_direction = direction.replace("TD", "TB")
     nodes: dict[Box, Any] = {}
     for box in reversed(sketch.boxes):
-        texts = [box.text, *box.pauses, *filter(None, [box.progress]), *box.faults]
+        texts = [box.text, *box.marks, *filter(None, [box.progress]), *box.faults]
         nodes[box] = _mermaid_py().Node(
             box.id,
             _label([" - ".join(texts)] if box.inside else texts),  # a frame has room for one line

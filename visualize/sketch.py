@@ -24,7 +24,7 @@ _OF_VALUES = {"TYPE_MISMATCH", "UNKNOWN_FIELD", "MISSING_INPUT", "NO_CONCAT", "J
 _OF_BROKEN_LINKS = {"UNKNOWN_NODE", "BAD_EDGE"}
 _ARROWS: dict[str, ArrowKind] = {"edge": "edge", "after": "edge", "read": "read"}
 _TERMINALS = {START: "START", END: "END"}
-_PAUSES = {"interrupt_before": "pause before", "interrupt_after": "pause after"}
+_MARKS = {"interrupt_before": "pause before", "interrupt_after": "pause after", "cache": "cached"}
 
 
 @dataclass(slots=True, eq=False)
@@ -36,7 +36,7 @@ class Box:
     text: str
     inside: list[Box] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    pauses: list[str] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)
     progress: Progress = ""
 
 
@@ -130,7 +130,7 @@ class _Level:
         else:
             title = f"{name} (each)" if node.inner else name
             box = self.add_box("graph" if body.graph else "node", title)
-        box.pauses += (text for option, text in _PAUSES.items() if option in node.options)
+        box.marks += (text for option, text in _MARKS.items() if option in node.options)
         sketch.at_path[*self.path, name] = self.entries[name] = self.exits[name] = box
         if body.graph and (sketch.depth is None or self.level < sketch.depth):
             inner = _Level(sketch, body.graph, path, box.inside, self.level + 1)

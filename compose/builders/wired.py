@@ -161,6 +161,7 @@ class Typed(Wired[I, O], Generic[I, O, S]):
         attempt, and `fallback` is a node for when those have failed. `inline=True` runs a plain
         `def` on the event loop, and `share_state=True` gives a subgraph this graph's state.
         `interrupt_before` and `interrupt_after` pause the run there, until a `Resume()`.
+        `cache` takes a `Cache`, which keeps the node's results for later calls.
         """
         return self._add_node(name, node, options)
 

@@ -98,6 +98,8 @@ class Journal:
         made = [stamped(result, _codec(node_run), of)]
         if kind == "node":
             made[0]["seconds"] = self.timeline.seconds(node_run)
+            if node_run.cached:
+                made[0]["cached"] = True
         if node_run.run.listeners and kind in _WITH_EVENTS:
             made.append(records.result(node_run, f"{kind} events", self.events.take(node_run)))
         if state := _checkpointed(node_run.state):
@@ -106,7 +108,8 @@ class Journal:
             elif kind in ("node", "body", "route"):
                 made += state.finished(node_run, is_stream=encoded is not None)
         self.thread.add(*made)
-        if kind == "choice":  # The replay of an older log adds these, and that is no new step.
+        # Neither is a new step: the replay of an older log adds choices, and the other is a note.
+        if kind in ("choice", "caching"):
             self._stepped += 1
 
     async def once(

@@ -122,9 +122,8 @@ class PastEvents:
             state.outputs.append((started, node, output))
         self._close(started)
         seconds = record.get("seconds", 0.0)
-        self.events.append(
-            NodeFinished(started.path, shown(output), state.view, seconds, turn=started.number)
-        )
+        values = started.path, shown(output), state.view, seconds
+        self.events.append(NodeFinished(*values, turn=started.number, cached="cached" in record))
 
     def _fail(self, started: _Started, text: str, traceback: str = "", *, is_final: bool) -> None:
         self._close(started)

@@ -34,7 +34,7 @@ _POOLS = PerProcess[dict[type, ThreadPoolExecutor]](
     lambda: defaultdict(partial(ThreadPoolExecutor, 16, "edgewise-store"))
 )
 # These only say that work has begun, so they wait for the next record that is worth a commit.
-_CAN_WAIT = frozenset(["begin", "call", "shape", "withheld"])
+_CAN_WAIT = frozenset(["begin", "caching", "call", "shape", "withheld"])
 _CHANGE_ROW = frozenset(["run", "resume", "ticket", "end"])
 _BRIEF_SECONDS = 0.002
 _LAST_WRITE_SECONDS = 0.25

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter, itemgetter
 from typing import Any, Literal
 
-from ..control import Command, Retry
+from ..control import Cache, Command, Retry
 from ..errors import Diagnostic, Path, RunError
 from ..events import Hook
 from ..types import ANY, Field, Type, generic
@@ -180,6 +180,7 @@ class NodeOptions:
     timeout: float | None = None
     limit: int | None = None  # of the `Send`s to it that run at once
     fallback: PlanNode | None = None
+    cache: Cache | None = None
     interrupt_before: bool = False
     interrupt_after: bool = False
     share_state: bool = False

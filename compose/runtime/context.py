@@ -23,6 +23,7 @@ from .state import State
 
 if TYPE_CHECKING:
     from ..checkpoint.codec import Codec
+    from .caching import CachedCall
 
 S_co = TypeVar("S_co", covariant=True, default=object)
 T = TypeVar("T")
@@ -55,6 +56,7 @@ class Run:
     codec: Codec | None = None
     calls: CallMatcher[NodeRun] | None = None  # set with a recorder, or under a retry
     listeners: tuple[tuple[NodeRun, Hook], ...] = ()  # a stored run's inner `events` calls
+    cached_calls: tuple[CachedCall, ...] = ()  # of the enclosing nodes that have a cache
     seed: str = field(default_factory=lambda: os.urandom(12).hex())
     detached: dict[Pipe, Loop] = field(default_factory=dict)  # streams opened inside nodes
 
@@ -76,6 +78,7 @@ class NodeRun:
     max_steps: int | None = None
     clock: Clock | None = None  # of its own timeout
     finished = False
+    cached = False  # its result came from its cache
     abandoned = False  # its thread may still be running
     is_item = False  # of `each`; its `call_id` is then its index
     in_batch: tuple[str, int] | None = None  # which of its parent's batches, and its index there
@@ -182,6 +185,17 @@ class NodeRun:
                 text, kind = "hook %r raised on %s at %r", type(event).__name__
                 logging.getLogger("edgewise").exception(text, hook, kind, event.path)
 
+    def keep_from_caches(self, only: Callable[[CachedCall], bool] | None = None) -> None:
+        """Note that this work depends on its run, so that no cache around it may keep a result."""
+        for call in self.run.cached_calls:
+            is_outside = self.role and call.is_at(self)  # A node's handlers run on a hit too.
+            if not is_outside and (only is None or only(call)):
+                call.keep_private()
+
+    def note_use_of(self, state: State) -> None:
+        """Note that this work reads or changes a graph's state."""
+        self.keep_from_caches(lambda call: call.is_under(state))
+
     def check_alive(self) -> None:
         if self.abandoned:
             problem = f"node {show_path(self.path)} was cancelled or timed out"
@@ -264,28 +278,36 @@ class Context(Generic[S_co]):
             problem = "ctx.state is read in a graph without state; declare it as Graph[I, O, S]"
             raise RunError("STATE_MISMATCH", problem)
         state.expose_to(self._held)
+        self._held.note_use_of(state)
         value: S_co = state.value
         return value
 
     @property
     def thread_id(self) -> str | None:
         """The id under which this run is known, if it has one."""
-        return self._node_run.run.thread_id
+        self._node_run.keep_from_caches()
+        return self._held.run.thread_id
 
     @property
     def visit(self) -> int:
         """1 the first time that the node runs in this run of its graph, then 2, and so on."""
-        return self._node_run.visit
+        node_run = self._node_run
+        # The visits inside a cached subgraph follow from its input.
+        node_run.keep_from_caches(lambda call: call.shares_visit_with(node_run))
+        return node_run.visit
 
     @property
     def attempt(self) -> int:
         """1 on the first try of this visit, 2 on the first retry, and so on."""
-        return self._node_run.attempt
+        if self._node_run.attempt > 1:  # Every run begins with the first.
+            self._held.keep_from_caches()
+        return self._held.attempt
 
     @property
     def key(self) -> str:
         """An idempotency key: unique to this visit, and the same whenever it is run again."""
         node_run = self._node_run
+        node_run.keep_from_caches()
         return idempotency_key(node_run.run.seed, node_run.run.thread_id, node_run.key)
 
     @overload
@@ -306,6 +328,7 @@ class Context(Generic[S_co]):
         text, and the interrupt stays open.
         """
         node_run = self._node_run
+        node_run.keep_from_caches()
         if not node_run.run.recorder:
             problem = "ctx.interrupt pauses the run, and there is nowhere to keep it"
             hint = "compile the root graph with a checkpointer="

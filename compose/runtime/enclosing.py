@@ -104,8 +104,10 @@ class EnclosingContext(Context[Any]):
             below.append(node_run)
             state = None if _is_inherited(node_run) else node_run.state
             if state and (self._private or not _is_private(state)):
+                self._held.note_use_of(state)
                 return state, below[::-1]
             node_run = node_run.parent
+        self._held.keep_from_caches()  # Another caller may have a state.
         problem = f"{self._who} {action}, but no graph around it has a state"
         hint = "run it, or its agent, in a node of a StateGraph"
         raise RunError("STATE_MISMATCH", f"{problem}; {hint}")

@@ -1,7 +1,8 @@
 """Running one node, in layers from the outside in.
 
-`run_node` reports events. Inside it come the `pre` and `post` handlers, then the attempts under
-`retry`, `timeout` and `fallback`, and last the body: a function, an `each` or a graph.
+`run_node` reports events. Inside it come the `pre` and `post` handlers, then the cache, then
+the attempts under `retry`, `timeout` and `fallback`, and last the body: a function, an `each` or a
+graph.
 """
 
 from collections.abc import Awaitable, Sequence
@@ -115,7 +116,7 @@ async def _with_events(
         if out:  # The chunks of a failed attempt no longer count as written.
             result = join_or_list(chunks[len(chunks) - out.written :], node.output)
         copies = node_run.copied_with_state(shown(result))
-        node_run.emit(NodeFinished(path, *copies, seconds, turn=number))
+        node_run.emit(NodeFinished(path, *copies, seconds, turn=number, cached=node_run.cached))
 
     if run.pace:
         await run.wait_for_listener()
@@ -152,7 +153,13 @@ def _layers(
 ) -> Awaitable[Any]:
     """Enter the layers that the node's options call for."""
     options = node.options
-    inner = _with_attempts if options.retry or options.timeout or options.fallback else _run_body
+    inner: RunNode = _run_body
+    if options.retry or options.timeout or options.fallback:
+        inner = _with_attempts
+    if options.cache:
+        from .caching import with_cache  # It needs the codec, which is slow to import.
+
+        inner = partial(with_cache, inner)
     if options.pre or options.post:
         return _with_handlers(inner, node_run, node, stream_out, value, out)
     return inner(node_run, node, stream_out, value, out)
@@ -310,6 +317,7 @@ async def _run_fallback(
     fallback = node.options.fallback
     binding, outputs = node_run.origin
     assert fallback
+    last.keep_from_caches()  # The next call may find the node itself working again.
 
     async def run(pipe: Pipe | None) -> Any:
         assert binding.fallback_input

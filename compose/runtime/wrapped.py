@@ -35,7 +35,7 @@ async def run_wrapped(
     try:
         return await run_reported(node_run, node, stream_out, binding.get({START: value}), out)
     finally:
-        node_run.finished = True
+        node_run.finished, wrapper.cached = True, node_run.cached
 
 
 def stream_wrapped(

@@ -73,11 +73,12 @@ export function drawRow(element, { turn, depth, name, isOpen }) {
 }
 
 /** @param {Turn} turn */
-function marksOf({ lap, item, attempts }) {
+function marksOf({ lap, item, attempts, cached }) {
   const marks = [
     item !== null && `item ${item}`,
     lap > 1 && `visit ${lap}`,
     attempts > 1 && `${attempts} attempts`,
+    cached && "cached",
   ];
   return marks.filter(Boolean).join(" · ");
 }

@@ -1,6 +1,7 @@
 /** Follows the open thread, and keeps `state.trace` up to date. */
 
 import { get, RequestFailed, threadPath } from "./api.js";
+import { drawnPath } from "./graph-model.js";
 import { pathKey, set, state, watch } from "./store.js";
 
 /** @typedef {"running" | "finished" | "failed" | "paused" | "cancelled"} Status */
@@ -12,11 +13,13 @@ import { pathKey, set, state, watch } from "./store.js";
  * @property {number} revision Grows when `loadTurn` may give something new.
  * @property {number | null} parent
  * @property {string[]} path
+ * @property {string[]} drawnAt Its path in the drawing, which differs inside an agent's tools.
  * @property {Status} status
  * @property {number} lap
  * @property {number | null} item
  * @property {number} attempts
  * @property {number | null} seconds
+ * @property {boolean} cached Whether its result came from its cache.
  * @property {boolean} partly_timed Whether it ran for longer than `seconds`.
  * @property {number | null} tokens Those of the turns inside it included.
  * @property {string} text
@@ -69,6 +72,7 @@ class Reader {
 
   /** A page may name a parent that a later page brings, so all are read before any is shown. */
   async read() {
+    const drawn = pathFinder();
     let page;
     do {
       page = await get(`${this.path}/events`, { after: this.after, epoch: this.epoch });
@@ -76,7 +80,7 @@ class Reader {
       if (page.epoch !== this.epoch) this.turns = [];
       this.epoch = page.epoch;
       this.after = page.after;
-      for (const turn of page.turns) this.turns[turn.id] = turn;
+      for (const turn of page.turns) this.turns[turn.id] = { ...turn, drawnAt: drawn(turn.path) };
     } while (page.more);
     if (page.turns.length > 0 || this.epoch !== this.shownEpoch) this.show(page.cut_short);
   }
@@ -88,6 +92,19 @@ class Reader {
     this.shownEpoch = this.epoch;
     set({ trace: { turns, cutShort, ...progressOf(turns) }, selection });
   }
+}
+
+/** Gives `drawnPath` for the open graph, worked out once for the many turns of a path. */
+function pathFinder() {
+  const graph = state.graph?.description;
+  /** @type {Map<string, string[]>} */
+  const known = new Map();
+  return (/** @type {string[]} */ path) => {
+    const key = pathKey(path);
+    const found = known.get(key) ?? (graph ? drawnPath(graph, path) : path);
+    known.set(key, found);
+    return found;
+  };
 }
 
 /** @type {Reader | null} */
@@ -137,7 +154,7 @@ function selectionAmong(turns) {
   const run = turns.find((turn) => turn.parent === null && turn.key === runKey);
   const same = run && turns.slice(run.id).find((turn) => turn.key === key);
   const isFound = same && latestRun(turns, same.id) === run;
-  return isFound ? { path: same.path, turn: same.id } : { path: selection.path };
+  return isFound ? { path: same.drawnAt, turn: same.id } : { path: selection.path };
 }
 
 /**
@@ -148,14 +165,17 @@ function progressOf(turns) {
   const run = latestRun(turns);
   /** @type {Trace["nodes"]} */
   const nodes = new Map();
-  for (const { path, status, text } of run ? turns.slice(run.id) : []) {
-    const key = pathKey(path);
+  for (const { drawnAt, status, text } of run ? turns.slice(run.id) : []) {
+    const key = pathKey(drawnAt);
     const node = nodes.get(key) ?? { status, runs: 0, text };
     nodes.set(key, node);
     node.runs += 1;
     if (urgency(status, run) >= urgency(node.status, run)) Object.assign(node, { status, text });
   }
-  const routed = new Map(run?.routed.map(([path, targets]) => [pathKey(path), new Set(targets)]));
+  const drawn = pathFinder();
+  const routed = new Map(
+    run?.routed.map(([path, targets]) => [pathKey(drawn(path)), new Set(targets)]),
+  );
   return { nodes, routed, text: run?.text ?? "" };
 }
 

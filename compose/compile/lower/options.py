@@ -1,18 +1,21 @@
 """The options of a graph and of its nodes, validated and written into the plan."""
 
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any
 
-from ...control import Retry
+from ...control import Cache, Retry
 from ...errors import RunError
 from ...plan.model import Call, Each, InputSpec, Plan, PlanNode
 from ...plan.sources import END
-from ...settings import check_count, check_seconds
+from ...settings import MAX_NATIVE, check_count, check_seconds
 from ...types import ANY, Type, class_of, fits, signature
 from ..blueprint import Blueprint, NodeSpec
+from ..checks.caches import check_cache
 from ..checks.report import Report, ReportError
 from .functions import read_call, stand_in
 
@@ -87,7 +90,10 @@ def lower_options(plan: Plan, node: PlanNode, spec: NodeSpec, report_error: Repo
         retry=_retry(asked.get("retry"), report_error),
         timeout=_timeout(asked.get("timeout"), report_error),
         limit=_limit(asked.get("limit"), report_error),
+        cache=_cache(asked.get("cache"), report_error),
     )
+    if options.cache:
+        check_cache(node, report_error)
     plan.pauses_after |= options.interrupt_after
     if options.inline and isinstance(node.body, Each):
         inner = replace(node.body.inner, options=replace(node.body.inner.options, inline=True))
@@ -116,6 +122,28 @@ def _retry(retry: object, report_error: ReportError) -> Retry | None:
         hint = "write Retry(attempts=3, on=(SomeError,), delay=0.5)"
         report_error("BAD_OPTION", f"retry is {retry!r:.100}", hint)
     return None
+
+
+def _cache(cache: object, report_error: ReportError) -> Cache | None:
+    if not isinstance(cache, Cache):
+        if cache is not None:
+            report_error("BAD_OPTION", f"cache is {cache!r:.60}", "write Cache(), or Cache(ttl=60)")
+        return None
+    with reporting_bad_number(report_error):
+        check_count("the cache's size", cache.size, most=MAX_NATIVE)
+        if cache.ttl is not None:
+            check_seconds("the cache's ttl", cache.ttl, forever=True)
+    path, key, version = cache.path, cache.key, cache.version
+    if not isinstance(path, str | os.PathLike | None) or path in ("", ":memory:"):
+        hint = "give a file's path, or leave it out for a cache in memory"
+        report_error("BAD_OPTION", f"the cache's path is {path!r:.60}", hint)
+    if key is not None and (not callable(key) or iscoroutinefunction(key)):
+        hint = "give a plain function of the node's input"
+        report_error("BAD_OPTION", f"the cache's key is {key!r:.60}", hint)
+    if not isinstance(version, str | int | None):
+        hint = "give a text or a whole number"
+        report_error("BAD_OPTION", f"the cache's version is {version!r:.60}", hint)
+    return cache
 
 
 def _timeout(timeout: object, report_error: ReportError) -> float | None:
