@@ -90,6 +90,9 @@ def compare(before: Report, after: Report, *, scores: Iterable[str] | None = Non
     ]
     for note in notes:
         warnings.warn(note, stacklevel=2)
+    for which, report in reports.items():
+        if failed := sum(bool(result.error) for result in report.results):
+            notes.append(f"in the {which} report, {counted(failed, 'run')} failed, and scored zero")
     pairs = [(earlier[key], runs) for key, runs in later.items()]
     return Comparison({name: _change(pairs, name) for name in names}, len(pairs), notes)
 

@@ -93,7 +93,11 @@ class Report(Tabular):
             Result(**{**dict(result), "case": Case(**dict(result.case))})
             for result in stored.results
         ]
-        return cls(results, stored.names, partial=stored.partial)
+        report = cls(results, stored.names, partial=stored.partial)
+        if unlisted := [name for name in report.names if name not in stored.names]:
+            problem = f"{path} is damaged: its results have the score {unlisted[0]!r}"
+            raise ValueError(f'{problem}, which "names" lacks; spell it alike in both')
+        return report
 
     def _table(self) -> Table:
         results = self.results

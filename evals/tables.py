@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-_LONGEST_QUOTE = 100
+_LONGEST_QUOTE = 200
 _MOST_LISTED = 5
 
 

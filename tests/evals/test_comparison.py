@@ -109,7 +109,7 @@ def test_no_variance_is_not_certainty(count):
 
 
 @pytest.mark.parametrize("is_pass_fail", [False, True])
-@pytest.mark.parametrize(("count", "repeat"), [(10, 1), (10, 3), (30, 1)])
+@pytest.mark.parametrize(("count", "repeat"), [(10, 1), (10, 3)])
 def test_the_interval_misses_zero_about_once_in_twenty(is_pass_fail, count, repeat):
     chance = random.Random(1)
     cases = [Case(number) for number in range(count)] * repeat

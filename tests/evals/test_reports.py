@@ -24,6 +24,7 @@ def test_a_failed_run_stays_in_the_mean():
     failed = Result(Case("b"), None, {"right": 0.0}, error="ValueError: no")
     report = Report([*one().results, failed])
     assert report.mean("right") == 0.5
+    assert "in the earlier report, 1 run failed" in str(compare(report, report))
     assert str(report).splitlines() == [
         "2 cases",
         "score   mean",
@@ -170,6 +171,7 @@ def test_the_stored_sample_opens_and_pairs_with_todays_cases():
         ('"format"', '"other"', "is not a report"),
         ('"results": [', '"results": ', "not JSON"),
         ('"right": 1.0', '"right": NaN', "damaged at 'results.0.scores.right'"),
+        ('"right",', '"wrong",', "damaged: its results have the score 'right'"),
         ('"partial": false,', "", "damaged at 'partial'"),
     ],
 )
