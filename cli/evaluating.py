@@ -48,7 +48,9 @@ def evaluate_target(
     repeat: int,
 ) -> int:
     """Run the cases, print the tables, and give the exit status."""
-    app = _GraphFile(target.graph) if target.is_file else runnable(target.graph)
+    app = _GraphFile(target.graph) if target.is_file else target.graph
+    if not isinstance(app, Runnable):
+        app = runnable(app)
     cases = load_cases(cases_file, app)
     scorers = _scorers(target, scorers_file, cases)
     evaluation = Evaluation(app, cases, scorers, limit=limit, repeat=repeat)
@@ -134,6 +136,8 @@ def _keep_finished(report: Report, out: Path | None, runs: int) -> None:
 def _verdict(report: Report, baseline: Report | None) -> int:
     if any(result.scorer_errors for result in report.results):
         raise UsageError("a scorer raised an error, so its mean is not the graph's; mend it")
+    if all(result.error for result in report.results):
+        raise UsageError("every run failed, so nothing was scored; see the errors above")
     if baseline is None:
         return 0
     with warnings.catch_warnings(action="ignore"):  # The table says the same.

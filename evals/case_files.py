@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError
 
 from ..components import LoadError
 from ..components.ingestion.json_files import unique_keys
@@ -16,6 +17,7 @@ from ..components.ingestion.yaml_syntax import MAX_VALUES, explain, parse_yaml
 # The place of a case in its file, and its keys with their values.
 Record = tuple[str, list[tuple[str, object]]]
 
+_ONLY_A_HASH = re.compile(r": +#\S")
 _FAILED_FORMULA = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|ERROR)!)")
 
 
@@ -82,7 +84,15 @@ def _pairs(case: object) -> list[tuple[str, object]]:
 
 
 class _AsSpelled(SafeConstructor):
-    """YAML by itself would read the text 007 as 7, and 1.10 as 1.1."""
+    """YAML by itself would read the text 007 as 7, 1.10 as 1.1, and #fff as nothing."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        for key, value in node.value:
+            end = key.end_mark
+            if value.value == "" and _ONLY_A_HASH.match(end.buffer, end.pointer):
+                problem = f"the {key.value} is read as a comment; put text with a # in quotes"
+                raise MarkedYAMLError(problem=problem, problem_mark=end)
+        return super().construct_mapping(node, deep)
 
 
 for _tag in ("int", "float", "bool", "null", "timestamp", "value"):
@@ -131,7 +141,8 @@ def _check_row(header: list[str], cells: list[str], separator: str) -> None:
     for index, cell in enumerate(cells):
         if cell and not any(header[index : index + 1]):
             problem = f"{cell!r:.60} is in column {index + 1}, which has no name in the first row"
-            raise LoadError(f"{problem}; name it, or put quotes around text with {separator!r}")
+            hint = f"name it, delete a title above the names, or quote text with {separator!r}"
+            raise LoadError(f"{problem}; {hint}")
         if _FAILED_FORMULA.fullmatch(cell) and not is_comment(header[index]):
             raise LoadError(f"{header[index]} is {cell}, from a formula that failed; mend it")
     if any(header[len(cells) :]):

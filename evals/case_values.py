@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 
 from ..components import LoadError, Message, Reply
 from ..components.ingestion.json_files import MEANT_AS_JSON
@@ -30,12 +31,18 @@ def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, Cell) and not value)
 
 
+class _Schemas(GenerateJsonSchema):
+    def decimal_schema(self, schema: object) -> Schema:
+        """Pydantic's own schema for a Decimal is the same as for `float | str`."""
+        return {"type": "number", "format": "decimal"}
+
+
 class Shape:
     """A type, with the JSON Schema by which the values in a file are read."""
 
     def __init__(self, annotation: object) -> None:
         self._adapter = TypeAdapter[Any](annotation)
-        self._root = self._adapter.json_schema()
+        self._root = self._adapter.json_schema(schema_generator=_Schemas)
         self._choices = self._expand([self._root])
         self.fields = [key for each in self._choices for key in each.get("properties", ())]
 
@@ -154,12 +161,13 @@ def _scalar(text: str, choices: list[Schema], where: str) -> object:
     if _NUMBER.fullmatch(text) and any("date" in each.get("format", "") for each in choices):
         # Pydantic would take a spreadsheet's count of days for seconds since 1970.
         raise LoadError(f"{where} is the number {text:.60}; write a date as 2024-12-31")
-    # A Decimal is a number or text with a pattern. As text, it keeps all of its digits.
-    takes_text = any(_kinds([each]) >= {"string"} and "pattern" not in each for each in choices)
+    takes_text = "string" in kinds
     if kinds & _NUMBERS and not takes_text:
+        if text.lower() == "nan":
+            raise LoadError(f"{where} is {text}, which equals no number; fill it in")
         text = _with_decimal_point(text, kinds, where)
-        if "string" in kinds:
-            return str(text)
+        if any(each.get("format") == "decimal" for each in choices):
+            return str(text)  # As a float, it would lose digits.
     if not isinstance(text, Bare | Cell):
         return text
     value: object
@@ -194,7 +202,8 @@ def _refusal(key: str, faults: list[Any]) -> LoadError:
         if fault["type"] == "missing":
             return f"{where} is missing"
         shown = "empty" if fault["input"] is None else f"{fault['input']!r:.60}"
-        return f"{where} is {shown}: {fault['msg']}"
+        hint = "; write a date as 2024-12-31" if fault["type"].startswith("date") else ""
+        return f"{where} is {shown}: {fault['msg']}{hint}"
 
     side = "takes" if key == "input" else "gives"
     return LoadError(

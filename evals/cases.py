@@ -35,7 +35,8 @@ def load_cases(
     Each input is validated into the input type of `app`, and `expected` is read by its output
     type. A fault, or a value that could mean two things, raises a `LoadError` that names the row.
     """
-    app, file = runnable(app), Path(path).expanduser()
+    app = app if isinstance(app, Runnable) else runnable(app)
+    file = Path(path).expanduser()
     with placed(str(path)):
         if not (read := READERS.get(file.suffix.lower())):
             raise LoadError(f"the name of a case file must end in one of {listing(READERS)}")

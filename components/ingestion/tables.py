@@ -13,6 +13,7 @@ from .decoding import decode
 from .plain import Report, whole_file
 
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.I)
+_QUOTED_CELL = re.compile(r'(?:^|\t)"(?:[^"]|"")*+"([^\t\n])?', re.M)  # and what follows in it
 # A tie goes to the first, since a comma is the likeliest to be part of a cell.
 _SEPARATORS = "\t;,|"
 
@@ -52,7 +53,7 @@ def find_separator(text: str, usual: str) -> str:
 def numbered_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row, with the line on which it starts."""
     # Spreadsheets quote a whole cell. Other writers of TSV never quote, so a quote there is text.
-    bare = separator == "\t" and re.search(r'(?m)(?:^|\t)"(?:[^"\t\n]|"")*+"[^\t\n]', text)
+    bare = separator == "\t" and any(each[1] for each in _QUOTED_CELL.finditer(text))
     line = 1
     try:
         rows = csv.reader(

@@ -26,13 +26,16 @@ def double(n: int) -> int:
 def fail(n: int) -> int:
     raise RuntimeError("no key")
 
+def same(n: int) -> int:
+    return n
+
 async def hang(n: int) -> int:
     if n == 3:
         print("waiting", flush=True)
         await anyio.sleep_forever()
     return 2 * n
 
-good, bad, slow = (Chain[int]().then(step) for step in (double, fail, hang))
+good, bad, failing, slow = (Chain[int]().then(step) for step in (double, same, fail, hang))
 miswired = Chain[str]().then(double)
 """
 
@@ -53,7 +56,8 @@ def test_status_one_is_for_a_worse_score(edgewise):
     worse = edgewise("eval", "sums.py:bad", *compared)
     assert worse.status == 1
     assert "worse than the baseline: correct" in worse.err
-    assert Report.load("now.json").mean("correct") == 0
+    assert Report.load("now.json").mean("correct") == 0.05
+    assert edgewise("eval", "sums.py:failing", *compared).status == 2
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,8 @@ BOMB = "- input: &a0 [x, x]\n" + "".join(
         ("csv", "input,expected\na,4", (str, Any), "whether that is text"),
         ("csv", "input,expected\na,['x']", (str, list[str]), "JSON"),
         ("csv", "input\n86400", (date,), "write a date"),
+        ("csv", "input\n1/2/2024", (date,), "write a date"),
+        ("csv", "input\nNaN", (float,), "no number"),
         ("csv", "input\n", (), "no cases"),
         ("csv", "input\né".encode("cp1252"), (), "CSV UTF-8"),
         ("yaml", "- input: ticket #12\n", (), "line 1.*quotes"),
