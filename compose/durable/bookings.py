@@ -28,6 +28,7 @@ class Bookings:
             assert outermost.parent
             outermost = outermost.parent
             self.graphs.append(outermost.address)
+        node_run.keep_from_caches(lambda call: call.is_inside(outermost))
         by_kind = _BOOKED.setdefault(outermost, {})
         if kind not in by_kind:
             by_kind[kind] = _recorded(outermost, kind)

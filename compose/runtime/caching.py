@@ -10,45 +10,14 @@ import anyio
 from ..plan.model import PlanNode
 from ..types import copy_data, is_same
 from .cache_entries import Chunks, Entry, Slot
-from .context import NodeRun
+from .context import CachedCall, NodeRun
 from .driver import RunNode
 from .flights import Ending, Flight
 from .group import is_pause
 from .pipe import Pipe, Stream, hand_out, join
-from .state import State
 from .tasks import has_tasks
 
 _FAILURES_TO_WAIT_FOR = 2  # After these, calls stop queueing up to fail one by one.
-
-
-class CachedCall:
-    """A call that missed. The work inside it says here if the result is only for this run."""
-
-    def __init__(self, node_run: NodeRun, flight: Flight) -> None:
-        self._node_run, self._flight = node_run, flight
-        self.is_private = False
-
-    def keep_private(self) -> None:
-        self.is_private = True
-        self._flight.end("private")
-
-    def is_at(self, node_run: NodeRun) -> bool:
-        """Whether `node_run` is an attempt or a handler of the cached node itself."""
-        return node_run.parent is self._node_run.parent
-
-    def shares_visit_with(self, node_run: NodeRun) -> bool:
-        while node_run.is_item and node_run.parent:
-            node_run = node_run.parent
-        return self.is_at(node_run)
-
-    def is_under(self, state: State) -> bool:
-        """Whether `state` belongs to a graph around the node, and not to one inside it."""
-        around: NodeRun | None = self._node_run
-        while around:
-            if around.state and (around.state.base or around.state) is (state.base or state):
-                return True
-            around = around.parent
-        return False
 
 
 async def with_cache(
@@ -74,7 +43,7 @@ async def with_cache(
     try:
         entry = await _entry_or_turn(slot, flight, node.options.timeout)
         if entry is None:
-            call = CachedCall(node_run, flight)
+            call = CachedCall(node_run, partial(flight.end, "private"))
             node_run.run = replace(node_run.run, cached_calls=(*node_run.run.cached_calls, call))
             result, made = await _captured(run, node, gives_chunks, out)
             if changes := _as_changes(node_run, node, value, result, out):

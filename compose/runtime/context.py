@@ -23,7 +23,6 @@ from .state import State
 
 if TYPE_CHECKING:
     from ..checkpoint.codec import Codec
-    from .caching import CachedCall
 
 S_co = TypeVar("S_co", covariant=True, default=object)
 T = TypeVar("T")
@@ -214,6 +213,42 @@ class NodeRun:
         place = _Place(f"in {role} {show_path(path)}".strip())
         place.path = path
         note(error, place)
+
+
+class CachedCall:
+    """A cache's miss. The work inside it says here if the result is only for this run."""
+
+    def __init__(self, node_run: NodeRun, on_private: Callable[[], None]) -> None:
+        self._node_run, self._on_private = node_run, on_private
+        self.is_private = False
+
+    def keep_private(self) -> None:
+        self.is_private = True
+        self._on_private()
+
+    def is_at(self, node_run: NodeRun) -> bool:
+        """Whether `node_run` is an attempt or a handler of the cached node itself."""
+        return node_run.parent is self._node_run.parent
+
+    def shares_visit_with(self, node_run: NodeRun) -> bool:
+        while node_run.is_item and node_run.parent:
+            node_run = node_run.parent
+        return self.is_at(node_run)
+
+    def is_inside(self, graph: NodeRun) -> bool:
+        return graph in self._around()[1:]
+
+    def is_under(self, state: State) -> bool:
+        """Whether `state` belongs to a graph around the node, and not to one inside it."""
+        states = (each.state for each in self._around() if each.state)
+        return any((outer.base or outer) is (state.base or state) for outer in states)
+
+    def _around(self) -> list[NodeRun]:
+        """The node's own run, and then all those around it."""
+        found = [self._node_run]
+        while parent := found[-1].parent:
+            found.append(parent)
+        return found
 
 
 def idempotency_key(seed: str, thread_id: str | None, key: str) -> str:
