@@ -50,7 +50,8 @@ def note_load(documents: Iterable[Document], unread: frozenset[str] | None) -> N
 
 def inherit_load(passage: Document, document: Document) -> None:
     """Give `passage` the note of the load that `document` came from."""
-    note_load([passage], _unread(document))
+    if was_loaded(document):
+        note_load([passage], _unread(document))
 
 
 def was_loaded(document: Document) -> bool:

@@ -83,7 +83,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
     """
 
     # Left out of a cache's key, in which `_node` says the same.
-    _unkeyed: ClassVar[tuple[str, ...]] = ("_spec", "_warnings")
+    _unkeyed: ClassVar[tuple[str, ...]] = ("_spec", "_compiled_with", "_warnings")
 
     def __init__(
         self,

@@ -47,8 +47,8 @@ _LIBRARIES = sys.stdlib_module_names | {
 _CONSTANTS = (NoneType, bool, int, float, str, bytes)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _LRU_CACHED = type(lru_cache(len))
-# Of the names that Python and pydantic add to a class, these say what its instances may hold.
-_DECLARATIONS = ("__annotations__", "__pydantic_fields__")
+# Of a class's special names, these are the author's, whatever they hold.
+_DECLARATIONS = ("__annotations__", "__pydantic_fields__", "__call__")
 _BOOKKEEPING = ("_abc_impl", "_value2member_map_", "_is_protocol")
 
 
@@ -146,7 +146,7 @@ def _is_written(name: str, part: object) -> bool:
         return False
     if name.startswith("__") and name.endswith("__"):
         is_method = isroutine(part) and not _is_library(getattr(part, "__module__", None))
-        return name in _DECLARATIONS or is_method
+        return name in _DECLARATIONS or is_method or isinstance(part, partial | partialmethod)
     return True
 
 

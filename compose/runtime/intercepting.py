@@ -44,6 +44,7 @@ class Interceptor:
 
     def _keyed_as(self) -> None:
         """It changes no result, so its counts and limits are left out of a cache's key."""
+
     _stays_local: ClassVar[bool] = False  # A remote graph runs without it, and does not refuse it.
 
     @staticmethod
