@@ -24,7 +24,10 @@ async def evaluate(
 ) -> object:
     """What `ask`, which calls `fn`, gives for the enclosing state. A plain `fn` gets a thread."""
     own = enclosing(ctx, who)
-    result = ask(own) if inspect.iscoroutinefunction(fn) else await to_thread.run_sync(ask, own)
+    if inspect.iscoroutinefunction(fn):
+        result = ask(own)
+    else:  # The result comes in a list, as trio refuses a thread that returns a coroutine.
+        [result] = await to_thread.run_sync(lambda: [ask(own)])
     if inspect.isawaitable(result):  # A lambda may give a coroutine.
         result = await result
     own.check_unchanged()
