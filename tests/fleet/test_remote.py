@@ -31,6 +31,7 @@ from edgewise.compose import (
     runnable,
 )
 from edgewise.compose.checkpoint import MemoryCheckpointer, PostgresCheckpointer
+from edgewise.evals import Case, equals, evaluate
 from edgewise.fleet import RemoteError, remote, worker
 
 
@@ -437,3 +438,10 @@ async def test_a_remote_state_is_not_taken_for_changes(client, store):
     outer.add_edges(START, outer.add_node("far", far), END)
     with pytest.raises(CompileError, match="cannot hand back its changes"):
         outer.compile()
+
+
+async def test_a_remote_graph_can_be_evaluated(served):
+    async with served(double) as app:
+        report = await evaluate(app, [Case(2, 4)], {"correct": equals})
+        assert [(result.error, result.output) for result in report.results] == [(None, 4)]
+        assert await app.threads.list() == []
