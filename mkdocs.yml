@@ -68,6 +68,8 @@ nav:
       - yaml.md
       - command.md
       - debugger.md
+      - testing.md
+      - evaluation.md
       - serving.md
       - deployment.md
   - Reference:
@@ -82,4 +84,5 @@ nav:
       - api/edgewise.visualize.md
       - api/edgewise.spec.md
       - api/edgewise.serve.md
+      - api/edgewise.evals.md
       - api/edgewise.fleet.md
