@@ -33,6 +33,8 @@ class Debugger:
     def __init__(self, loaded: Sequence[Loaded]) -> None:
         self.runs = Runs(None, _MAX_RUNS)
         self.traces = Traces()
+        # By stored thread and question: `None` while an answer's run lasts, then its refusal.
+        self.verdicts: dict[tuple[str, str], dict[str, Any] | None] = {}
         self._served: dict[str, ServedGraph] = {}
         self.graphs = {target.name: self._prepared(target) for target in loaded}
 

@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict
 
 from ..compose import END, START, GraphDescription, NodeDescription, Resume
+from ..compose.internal import Loop
 from ..serve.errors import Refusal, refusing
 from ..serve.inputs import bad_input, read_body
 from ..serve.owners import new_thread_id
-from ..serve.runs import Call
+from ..serve.runs import Call, Run
 from .chat import chat_input, is_chat
 from .graphs import Debugger, children
 from .problems import problems_of, reply
@@ -36,7 +38,7 @@ class _RunBody(BaseModel):
 
 
 def add_routes(api: FastAPI, debugger: Debugger) -> None:
-    """Add each graph's `runs`, and each thread's `cancel` and `pause`."""
+    """Add each graph's `runs`, and each thread's `verdict`, `cancel` and `pause`."""
 
     @api.post("/dev/graphs/{name}/runs")
     async def start(request: Request, name: str) -> Response:
@@ -48,6 +50,14 @@ def add_routes(api: FastAPI, debugger: Debugger) -> None:
             return reply({"thread_id": await _start(request, debugger, name, body)})
         except Refusal as refusal:
             return reply(_refused(refusal, body))
+
+    @api.get("/dev/graphs/{name}/threads/{thread_id}/verdict")
+    async def verdict(name: str, thread_id: str, question: str) -> Response:
+        taken: dict[str, Any] = {"problems": []}
+        if debugger.loaded(name).app is None:  # A save broke it while the page was polling.
+            return reply(taken)
+        key = debugger.stored_id(name, thread_id), question
+        return reply(debugger.verdicts.get(key, taken) or {})
 
     @api.post("/dev/graphs/{name}/threads/{thread_id}/cancel")
     async def cancel(name: str, thread_id: str) -> Response:
@@ -79,8 +89,25 @@ async def _start(request: Request, debugger: Debugger, name: str, body: _RunBody
     call = Call(value, thread_id, metadata, detach=True, unread=True, pause_before=breakpoints)
     hook = await debugger.traces.hook(graph, stored_id)
     run = await debugger.runs.start(request, graph, call, hooks=[hook])
-    run.leave()
+    if body.resume and body.resume.answers:
+        keys = [(stored_id, question) for question in body.resume.answers]
+        debugger.verdicts.update(dict.fromkeys(keys))
+        Loop().spawn(partial(_await_verdict, debugger, run, body, keys))
+    else:
+        run.leave()
     return thread_id
+
+
+async def _await_verdict(
+    debugger: Debugger, run: Run, body: _RunBody, keys: list[tuple[str, str]]
+) -> None:
+    """Keep the refusal of an answer that comes after the request has had its reply."""
+    ending = [event.value async for event in run.events()][-1]
+    for key in keys:
+        if isinstance(ending, Refusal) and ending.status == 422:
+            debugger.verdicts[key] = _refused(ending, body)
+        else:
+            debugger.verdicts.pop(key, None)
 
 
 def _title(body: _RunBody) -> str:

@@ -21,7 +21,7 @@ import { pathKey } from "./store.js";
  * A node at the path where it runs. `level` is the graph that holds it.
  * @typedef {{node: Node, path: Path, level: Level, canPause: boolean}} Place
  * One graph at the path where it runs.
- * @typedef {{graph: Graph, path: Path, canPause: boolean}} Level
+ * @typedef {{graph: Graph, path: Path}} Level
  * A shape, or a frame around the boxes that have it as `parent`.
  * @typedef {{kind: "node" | "frame" | "terminal" | "join" | "constant" | "missing", title: string,
  *   note: string, parent: Box | null, place?: Place, faults: Fault[]}} Box
@@ -65,7 +65,7 @@ export function kindOf(node) {
 
 /** @param {Graph} graph @returns {Level} */
 export function rootOf(graph) {
-  return { graph, path: [], canPause: true };
+  return { graph, path: [] };
 }
 
 /** @param {Level} level @returns {Place[]} */
@@ -74,19 +74,17 @@ export function placesIn(level) {
     // A lone function is drawn as a node, but it is the root of its run.
     const isRoot = level.graph.kind === "node" && !isTerminal(node);
     const path = isRoot ? level.path : [...level.path, node.name];
-    return { node, path, level, canPause: level.canPause && !isRoot && !isTerminal(node) };
+    return { node, path, level, canPause: !isRoot && !isTerminal(node) };
   });
 }
 
 /** The graph that opens inside a node, through any `each`. @param {Place} place */
-export function levelInside({ node, path, level }) {
+export function levelInside({ node, path }) {
   while (node.inner) {
     node = node.inner;
     path = [...path, node.name];
   }
-  if (!node.graph) return null;
-  // `pause_before=` does not reach what a function calls.
-  return { graph: node.graph, path, canPause: level.canPause && node.graph.kind !== "calls" };
+  return node.graph && { graph: node.graph, path };
 }
 
 /** @param {Path} path @param {Path} start */
@@ -110,13 +108,43 @@ export function placesTowards(graph, path) {
   return found;
 }
 
+/**
+ * Where a path of a run is in the drawing. A run reaches a tool as `tools › call › refund`, and
+ * the graph of a tool is one more call inside that. Calls that are not drawn end in an empty name.
+ * @param {Graph} graph @param {Path} path @param {number} [from] How many names are settled.
+ * @returns {Path}
+ */
+export function drawnPath(graph, path, from = 0) {
+  const tools = placesTowards(graph, path)
+    .map(levelInside)
+    .find((level) => level?.graph.kind === "calls" && level.path.length >= from);
+  if (!tools || path.length <= tools.path.length) return path;
+  const calls = path.slice(tools.path.length + 1);
+  const names = new Set(tools.graph.nodes.map((node) => node.name));
+  const index = calls.findIndex((name) => names.has(name));
+  if (index < 0) return [...tools.path, ""];
+  const [tool, ownGraph, ...inside] = calls.slice(index);
+  const rest = ownGraph === undefined || inside.length ? inside : [""];
+  return drawnPath(graph, [...tools.path, tool, ...rest], tools.path.length + 1);
+}
+
+/**
+ * Where a pause is in the drawing. An approval waits before its tool is called.
+ * @param {Graph} graph @param {{path: Path, tool_call: {name: string} | null}} pause
+ */
+export function pathOfPause(graph, { path, tool_call }) {
+  const drawn = drawnPath(graph, path);
+  if (drawn.at(-1) !== "") return drawn;
+  return [...drawn.slice(0, -1), ...(tool_call ? [tool_call.name] : [])];
+}
+
 /** The node at exactly this path. @param {Graph} graph @param {Path} path */
 export function placeAt(graph, path) {
   let place = placesTowards(graph, path).at(-1);
   while (place?.node.inner && place.node.inner.name === path[place.path.length]) {
     const { level, node } = place;
     const inner = /** @type {Node} */ (node.inner);
-    place = { node: inner, path: [...place.path, inner.name], level, canPause: level.canPause };
+    place = { node: inner, path: [...place.path, inner.name], level, canPause: true };
   }
   return place?.path.length === path.length ? place : undefined;
 }

@@ -6,7 +6,7 @@ import { pathKey } from "./store.js";
 
 /**
  * @import {Arrow, Edge, Level} from "./graph-model.js"
- * @typedef {{parent: unknown, path: string[], status: string}} Turn
+ * @typedef {{parent: unknown, drawnAt: string[], status: string}} Turn
  * Of the turns of one node: where the first that finished and the last come in the order of all
  * turns, and in which turns of its graph it finished.
  * @typedef {{firstFinished: number, last: number, finishedIn: Set<unknown>}} Visits
@@ -30,7 +30,7 @@ export function takenArrows(arrows, { turns, routed }) {
   // A thread may have several runs, and `routed` is of the latest.
   const latest = turns.slice(turns.findLastIndex((turn) => turn.parent === null));
   latest.forEach((turn, order) => {
-    const key = pathKey(turn.path);
+    const key = pathKey(turn.drawnAt);
     const visits = visited.get(key) ?? { firstFinished: Infinity, last: 0, finishedIn: new Set() };
     visited.set(key, visits);
     visits.last = order;

@@ -72,6 +72,7 @@ export class View {
 
   /** Pan just enough to show a box, or the top left of one that is too large. @param {Rectangle} box */
   reveal([left, top, width, height]) {
+    this.refit?.(); // A selection may have just opened the details, and narrowed the canvas.
     /** @param {number} start @param {number} length @param {number} room */
     const shift = (start, length, room) =>
       start >= 0 && start + length <= room

@@ -8,6 +8,7 @@ import { layOut, MAX_ARROWS, MAX_BOXES } from "./graph-layout.js";
 import {
   levelInside,
   nearestBox,
+  pathOfPause,
   placesIn,
   placesTowards,
   rootOf,
@@ -184,16 +185,17 @@ function showSelection() {
 
 /** Change only marks, as this runs on every frame of a run. */
 function mark() {
-  if (!drawn) return;
+  const description = state.graph?.description;
+  if (!drawn || !description) return;
   const { trace, thread, selection, breakpoints } = state;
   const { sketch, nodes, arrows } = drawn;
   const selected = selection && nearestBox(sketch, selection.path);
   const stops = new Set(breakpoints.map((path) => nearestBox(sketch, path)));
   const ownStops = new Set(breakpoints.map(pathKey));
   // A node that waits at a breakpoint has not started, so the trace does not know of it.
-  /** @type {{path: string[]}[]} */
+  /** @type {import("./questions.js").Question[]} */
   const interrupts = thread?.status === "running" ? [] : (thread?.interrupts ?? []);
-  const waiting = new Set(interrupts.map((it) => nearestBox(sketch, it.path)));
+  const waiting = new Set(interrupts.map((it) => nearestBox(sketch, pathOfPause(description, it))));
   const hasFocus = canvas.contains(document.activeElement);
   for (const { box, place, element } of nodes) {
     const key = pathKey(place.path);

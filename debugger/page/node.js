@@ -61,10 +61,10 @@ export function mount(element) {
 
 function selectLastRun() {
   const key = state.selection && pathKey(state.selection.path);
-  /** @type {{id: unknown, path: Path}[]} */
+  /** @type {{id: unknown, drawnAt: Path}[]} */
   const turns = state.trace?.turns ?? [];
-  const turn = turns.findLast(({ path }) => pathKey(path) === key);
-  if (turn) set({ selection: { path: turn.path, turn: turn.id } });
+  const turn = turns.findLast(({ drawnAt }) => pathKey(drawnAt) === key);
+  if (turn) set({ selection: { path: turn.drawnAt, turn: turn.id } });
 }
 
 /** @param {string} title @param {...(Element | string)} children */

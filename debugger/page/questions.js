@@ -6,6 +6,7 @@ import { submittable } from "./form.js";
 import { textBox } from "./form-fields.js";
 import { focusIn } from "./form-groups.js";
 import { parseExact } from "./form-json.js";
+import { pathOfPause } from "./graph-model.js";
 import { forget, keep, keptForm, recall } from "./run-drafts.js";
 import { sendAnswer } from "./run-start.js";
 import { state, watch } from "./store.js";
@@ -74,7 +75,9 @@ export function mount(element) {
 /** @param {Question} question */
 function drawCard(question) {
   const key = JSON.stringify([state.graphName, state.threadId, question.id]);
-  const place = question.path.join(" › ") || state.graphName;
+  const graph = state.graph?.description;
+  const place =
+    (graph ? pathOfPause(graph, question) : question.path).join(" › ") || state.graphName;
   const title = question.tool_call ? "Approval" : question.takes_answer ? "Question" : "Paused";
   const refusal = h("p", { class: "form-problem", role: "alert" });
 
@@ -92,6 +95,7 @@ function drawCard(question) {
     { class: "question", "aria-label": `${title} at ${place}` },
     h("h2", title, h("span", { class: "question-place" }, place)),
     question.reason && h("p", { class: "muted" }, `It asks again because ${question.reason}.`),
+    !question.takes_answer && question.payload !== null && h("p", { class: "muted" }, "Its input:"),
     (question.takes_answer || question.payload !== null) && renderValue(question.payload),
     waysToAnswer(question, key, send),
     refusal,

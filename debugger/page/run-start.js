@@ -1,9 +1,11 @@
 // Starting and resuming runs, for the input, the questions and the controls.
 
-import { graphPath, post, refreshThread } from "./api.js";
+import { get, graphPath, post, refreshThread, threadPath } from "./api.js";
 import { set, state, watch } from "./store.js";
 
 /** @typedef {import("./form.js").Problem} Problem */
+
+const VERDICT_MILLISECONDS = 250;
 
 let isSending = false;
 /** @type {string | null} The thread that a person is stepping through. */
@@ -49,12 +51,22 @@ async function threadShown() {
 
 /**
  * Answer one question of the open thread. A person who was stepping goes on by one step.
+ * A node may be slow to come back to its question and refuse, so this lasts as long as the run.
  * @param {string} id
  * @param {unknown} answer
  */
-export function sendAnswer(id, answer) {
+export async function sendAnswer(id, answer) {
+  const path = threadPath();
   const resume = { answers: { [id]: answer } };
-  return startRun({ resume }, state.threadId, stepped === state.threadId);
+  const problems = await startRun({ resume }, state.threadId, stepped === state.threadId);
+  if (problems?.length !== 0) return problems;
+  for (;;) {
+    const verdict = await get(`${path}/verdict`, { question: id });
+    // The card is out of sight, and takes no focus, until the thread is shown as paused.
+    if (verdict.problems?.length) await refreshThread();
+    if (verdict.problems) return /** @type {Problem[]} */ (verdict.problems);
+    await new Promise((resolve) => setTimeout(resolve, VERDICT_MILLISECONDS));
+  }
 }
 
 /** Whether the open thread must finish its run before it takes a new input. */

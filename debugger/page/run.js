@@ -89,7 +89,8 @@ export function mount(element) {
 function outcomeOf(thread, isChat) {
   if (thread?.status === "failed") {
     const error = thread.error ?? "The process ended in the middle of this run.";
-    const hint = h("p", { class: "muted" }, "Continue runs the failed node again.");
+    const next = [...new Set(thread.next)].join(", ") || "the last step";
+    const hint = h("p", { class: "muted" }, `Continue tries ${next} again.`);
     return [h("h2", "Error"), h("pre", { class: "run-error", role: "alert" }, error), hint];
   }
   if (thread?.status === "cancelled") {

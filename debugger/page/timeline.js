@@ -179,7 +179,7 @@ class Timeline {
 
 /** @param {Row | undefined} row */
 function select(row) {
-  if (row) set({ selection: { path: row.turn.path, turn: row.turn.id } });
+  if (row) set({ selection: { path: row.turn.drawnAt, turn: row.turn.id } });
 }
 
 function emptyText() {

@@ -1,6 +1,7 @@
 // The selected run of a node: what it took, gave, raised and changed.
 
 import { h } from "./dom.js";
+import { placeAt, placesTowards } from "./graph-model.js";
 import { set, state, watch } from "./store.js";
 import { loadTurn } from "./trace.js";
 import { renderValue } from "./value.js";
@@ -43,19 +44,23 @@ const GONE = "This run of the node is no longer in the timeline.";
 /** @param {any} turn */
 function heading(turn) {
   const facts = [
-    turn.path.length > 1 && `in ${turn.path.slice(0, -1).join(" / ")}`,
+    turn.path.length > 1 && `in ${turn.path.slice(0, -1).join(" › ")}`,
     turn.lap > 1 && `visit ${turn.lap}`,
     typeof turn.item === "number" && `item ${turn.item}`,
     turn.attempts > 1 && `${turn.attempts} attempts`,
   ];
-  const showNode = () => set({ selection: { path: turn.path } });
+  // A call that a node made is not drawn, so that node is shown.
+  const graph = state.graph?.description;
+  const { drawnAt } = turn;
+  const place = graph && (placeAt(graph, drawnAt) ?? placesTowards(graph, drawnAt).at(-1));
+  const showNode = () => set({ selection: { path: place.path } });
   return [
     h(
       "div",
       { class: "turn-title" },
       h("h2", turn.path.at(-1) ?? "The whole run"),
       h("span", { class: "badge", "data-status": turn.status }, turn.status),
-      turn.path.length > 0 &&
+      Boolean(place) &&
         h("button", { type: "button", class: "quiet", onclick: showNode }, "Show node"),
     ),
     h("p", { class: "muted" }, facts.filter(Boolean).join(" · ")),
