@@ -19,6 +19,7 @@ from edgewise.components import (
     Document,
     Message,
     ReActAgent,
+    Reply,
     ScriptedChat,
     SqliteIndex,
     ToolCall,
@@ -72,7 +73,7 @@ def act(messages: list[Message]) -> Message | str:
 
 
 agent = ReActAgent(ScriptedChat(act), [search, refund], "You help a shop's customers.")
-assistant = StateGraph[Conversation](name="assistant")
+assistant = StateGraph[Conversation, Reply](name="assistant")  # Its output is streamed.
 assistant.add_node("agent", agent, input=assistant.state["messages"], into="messages")
 assistant.add_edges(START, "agent", END)
 
