@@ -1,21 +1,18 @@
 """The drawing of a graph, its faults, and the panel of a selected node."""
 
-import json
 import re
-from pathlib import Path
 
 import httpx
 from playwright.sync_api import expect
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-MARKUP = "<img src=x onerror=alert(1)>"
+from debugger_page import EXAMPLES, HOSTILE, box, node, press, taken
 
 ROUTES = f'''
 from edgewise.compose import END, START, Chain, Graph, first_of
 
 
 def same(text: str) -> str:
-    """{MARKUP}"""
+    """{HOSTILE}"""
     return text
 
 
@@ -33,12 +30,12 @@ def both(a: str, b: str) -> str:
 
 # Both `left` and `right` run, but the branch chooses only `left`.
 detour = Graph[str, str](name="detour")
-for name in "fork", "left", "right", {MARKUP!r}:
+for name in "fork", "left", "right", {HOSTILE!r}:
     detour.add_node(name, same)
 detour.add_edge(START, "fork")
-detour.add_branch("fork", choose, ["left", "right", {MARKUP!r}])
+detour.add_branch("fork", choose, ["left", "right", {HOSTILE!r}])
 detour.add_edges("left", "right", END)
-detour.add_edge({MARKUP!r}, END)
+detour.add_edge({HOSTILE!r}, END)
 
 joins = Graph[str, str](name="joins", trigger="all_predecessor")
 for name in "fork", "left", "right", "merge":
@@ -57,12 +54,57 @@ for number in range(200):
 '''
 
 
-def node(page, *path):
-    return page.locator(f".box[data-path={json.dumps(json.dumps(path, separators=(',', ':')))}]")
+SENDS = """
+import operator
+from typing import Annotated, TypedDict
+
+from edgewise.compose import END, START, Send, StateGraph
 
 
-def taken(page):
-    return set(page.locator(".arrow.taken").evaluate_all("all => all.map(it => it.dataset.ends)"))
+class Tally(TypedDict, total=False):
+    text: str
+    sizes: Annotated[list[int], operator.add]
+
+
+def spread(text: str) -> list[Send[str]]:
+    return [Send("measure" if word.isalpha() else "skip", word) for word in text.split()]
+
+
+def measure(word: str) -> Tally:
+    return {"sizes": [len(word)]}
+
+
+def total(sizes: list[int]) -> None: ...
+
+
+graph = StateGraph[Tally](name="tally")
+graph.add_node("measure", measure)
+graph.add_node("skip", measure)
+graph.add_node("total", total)
+graph.add_branch(START, spread, ["measure", "skip"])
+graph.add_edges("measure", "total", END)
+graph.add_edge("skip", "total")
+"""
+
+TOOLS = """
+from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall
+
+
+def calling(name):
+    asked = Message.assistant(tool_calls=[ToolCall(id="1", name=name, arguments='{"input": "a"}')])
+    return ScriptedChat(lambda messages: "Done." if messages[-1].role == "tool" else asked)
+
+
+def look(input: str) -> str:
+    return input
+
+
+def call(input: str) -> str:  # An agent gives the same name to each of its calls.
+    return input
+
+
+agent = ReActAgent(calling("helper"), [call, ReActAgent(calling("look"), [look], name="helper")])
+"""
 
 
 def run(page, value):
@@ -122,9 +164,9 @@ def test_a_person_explores_a_nested_graph_with_the_mouse_and_the_keyboard(debug)
 def test_only_the_edges_that_a_run_took_are_marked(debug, tmp_path):
     (tmp_path / "routes.py").write_text(ROUTES)
     page = debug("routes.py:detour", "routes.py:joins", "routes.py:large")
-    node(page, MARKUP).click()
-    expect(page.locator("#node h2")).to_have_text(MARKUP)
-    expect(page.locator(".node-doc")).to_have_text(MARKUP)
+    node(page, HOSTILE).click()
+    expect(page.locator("#node h2")).to_have_text(HOSTILE)
+    expect(page.locator(".node-doc")).to_have_text(HOSTILE)
     expect(page.locator("#workspace img")).to_have_count(0)
     run(page, "hi")
     expect(page.locator('.taken[data-ends="right → END"]')).to_have_count(1)
@@ -147,8 +189,41 @@ def test_only_the_edges_that_a_run_took_are_marked(debug, tmp_path):
     expect(page.locator(".taken")).to_have_count(201)
 
 
+def test_the_edges_of_sends_and_gotos_are_marked(debug, tmp_path):
+    (tmp_path / "sends.py").write_text(SENDS)
+    page = debug("sends.py:graph", f"{EXAMPLES}/supervisor.py:app")
+    run(page, {"text": "two words"})
+    expect(page.locator('.taken[data-ends="total → END"]')).to_have_count(1)
+    assert taken(page) == {"START → measure", "measure → total", "total → END"}
+    expect(node(page, "measure").locator(".box-runs")).to_have_text("×2")
+
+    page.locator("#graph-picker").select_option(index=1)
+    expect(node(page, "supervisor")).to_be_visible()
+    run(page, {"request": "How do I log in?"})
+    expect(page.locator('.taken[data-ends="supervisor → END"]')).to_have_count(1)
+    assert taken(page) == {
+        *("START → supervisor", "supervisor → help", "help → supervisor", "supervisor → END")
+    }
+
+
+def test_a_tool_that_is_a_graph_lights_up_and_takes_breakpoints(debug, tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS)
+    page = debug("tools.py:agent")
+    inner = node(page, "tools", "helper", "tools", "look")
+    inner.locator(".box-breakpoint").click()
+    run(page, "hi")
+    expect(box(page, "Paused at tools › helper › tools › look")).to_be_visible()
+    expect(inner).to_have_attribute("data-status", "paused")
+    press(page, "Continue")
+    expect(node(page, "tools")).to_have_attribute("data-status", "finished")
+    expect(inner).to_have_attribute("aria-label", "look, component, finished, breakpoint")
+    expect(node(page, "tools", "helper").locator(".box-runs")).to_be_empty()
+    expect(node(page, "tools", "helper", "model").locator(".box-runs")).to_have_text("×2")
+    expect(node(page, "tools", "call")).to_have_attribute("data-status", "")
+
+
 def test_faults_are_marked_and_an_import_error_shows_its_traceback(debug, tmp_path):
-    (tmp_path / "broken.py").write_text(f"raise ValueError({MARKUP!r})\n")
+    (tmp_path / "broken.py").write_text(f"raise ValueError({HOSTILE!r})\n")
     page = debug(f"{EXAMPLES}/miswired.py:graph", "broken.py:graph")
     fault = page.locator("#problems .fault", has_text="TYPE_MISMATCH")
     expect(fault.locator("p")).to_have_count(2)
@@ -160,7 +235,7 @@ def test_faults_are_marked_and_an_import_error_shows_its_traceback(debug, tmp_pa
     expect(node(page, "summarize")).to_have_attribute("aria-pressed", "true")
 
     page.locator("#graph-picker").select_option(index=1)
-    expect(page.locator("#problems pre")).to_contain_text(f"ValueError: {MARKUP}")
+    expect(page.locator("#problems pre")).to_contain_text(f"ValueError: {HOSTILE}")
     expect(page.locator(".box")).to_have_count(0)
 
     origin, _, token = page.address.partition("/?token=")

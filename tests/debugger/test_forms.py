@@ -1,11 +1,9 @@
 """Giving a graph its input, answering its questions, and stepping through its run."""
 
-from pathlib import Path
-
 from playwright.sync_api import expect
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-HOSTILE = "<img src=x onerror=alert(1)>"
+from debugger_page import EXAMPLES, HOSTILE, box, expect_status, press
+
 BIG = "9007199254740993"
 
 ORDERS = f'''
@@ -107,6 +105,28 @@ def script(messages: list[Message]) -> Message | str:
 app = ReActAgent(ScriptedChat(script), [pay])
 '''
 
+SLOW_TO_REFUSE = """
+from pathlib import Path
+
+import anyio
+
+from edgewise.compose import Chain, Context
+
+
+def check(row: int) -> None:
+    if row == 13:
+        raise ValueError("there is no row 13")
+
+
+async def seat(trip: str, ctx: Context) -> int:
+    while not Path("open").exists():
+        await anyio.sleep(0.02)
+    return ctx.interrupt("Where?", expect=int, check=check)
+
+
+app = Chain[str]().then(seat)
+"""
+
 GATED = """
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -136,18 +156,6 @@ app = Chain[str]().then(str.strip).then(speak).compile()
 def open_source(debug, folder, source):
     (folder / "subject.py").write_text(source)
     return debug("subject.py:app")
-
-
-def box(page, name):
-    return page.locator("#panel-run").get_by_label(name, exact=True)
-
-
-def press(page, name):
-    page.locator("#panel-run, #controls").get_by_role("button", name=name, exact=True).click()
-
-
-def expect_status(page, status):
-    expect(page.locator("#controls .badge")).to_have_text(status)
 
 
 def test_a_form_sends_exactly_what_was_typed_and_keeps_it(debug, tmp_path):
@@ -242,6 +250,24 @@ def test_several_questions_are_answered_one_by_one(debug, tmp_path):
     row.press("Enter")
     expect_status(page, "finished")
     expect(page.locator(".run-outcome")).to_contain_text(BIG)
+
+
+def test_an_answer_that_is_refused_late_is_marked_and_kept(debug, tmp_path):
+    page = open_source(debug, tmp_path, SLOW_TO_REFUSE)
+    (gate := tmp_path / "open").touch()
+    press(page, "Run")
+    row = box(page, "Question at seat").get_by_label("value")
+    row.fill("13")
+    gate.unlink()
+    row.press("Enter")
+    expect_status(page, "running")  # The request has had its reply.
+    gate.touch()
+    expect(box(page, "Question at seat")).to_contain_text("there is no row 13")
+    page.reload()
+    expect(row).to_have_value("13")
+    row.fill("14")
+    row.press("Enter")
+    expect(page.locator(".run-outcome")).to_contain_text("14")
 
 
 def test_a_chat_approves_edits_and_declines_tool_calls(debug, tmp_path):

@@ -5,7 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-HOSTILE = "<img src=x onerror=alert(1)>"
+from debugger_page import HOSTILE
+
 GRAPHS = """
 from edgewise.compose import Chain
 

@@ -3,7 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-HOSTILE = "<img src=x onerror=alert(1)>"
+from debugger_page import HOSTILE, select_turn
+
 GRAPHS = f"""
 import operator
 from typing import Annotated, Any, TypedDict
@@ -61,12 +62,6 @@ def ran(debug, tmp_path):
         return page
 
     return open_and_run
-
-
-def select_turn(page, name):
-    page.get_by_role("tab", name="Timeline").click()
-    page.locator("#panel-timeline").get_by_text(name, exact=True).last.click()
-    return page.locator("#turn")
 
 
 def test_a_turn_shows_messages_calls_and_passages_as_text(ran):
