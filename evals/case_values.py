@@ -40,7 +40,7 @@ class _Schemas(GenerateJsonSchema):
 class Shape:
     """A type, with the JSON Schema by which the values in a file are read."""
 
-    def __init__(self, annotation: object) -> None:
+    def __init__(self, annotation: Any) -> None:
         self._adapter = TypeAdapter[Any](annotation)
         self._root = self._adapter.json_schema(schema_generator=_Schemas)
         self._choices = self._expand([self._root])

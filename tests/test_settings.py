@@ -11,10 +11,11 @@ import numpy
 import pytest
 
 from edgewise import components as parts
-from edgewise import fleet, serve, visualize
+from edgewise import evals, fleet, serve, visualize
 from edgewise.compose import (
     END,
     START,
+    Cache,
     Chain,
     CompileError,
     Graph,
@@ -45,6 +46,11 @@ class State(TypedDict):
     n: int
 
 
+def evaluated(**options):
+    cases, scorers = [evals.Case({}, {})], {"correct": evals.equals}
+    return anyio.run(lambda: evals.evaluate(APP, cases, scorers, **options))
+
+
 def state_graph(**options):
     return graph(StateGraph[State], **options)
 
@@ -72,6 +78,8 @@ COMPILED = {
     "ReActAgent.max_steps": (lambda v: parts.ReActAgent(MODEL, max_steps=v), FROM_ONE, [1]),
     "each.limit": (lambda v: runnable(each(same, limit=v)), [*FROM_ONE, None], [1]),
     "node.timeout": (lambda v: node(timeout=v), TIMEOUT, [0.1, inf, None]),
+    "Cache.size": (lambda v: node(cache=Cache(size=v)), [*FROM_ONE, None], [1]),
+    "Cache.ttl": (lambda v: node(cache=Cache(ttl=v)), TIMEOUT, [0.1, None]),
     "Retry.attempts": (lambda v: node(retry=Retry(attempts=v)), [*FROM_ONE, None], [1]),
     "Retry.delay": (lambda v: node(retry=Retry(delay=v)), [*FINITE, None], [0, 0.5]),
 }
@@ -80,6 +88,7 @@ CALLED = {
     "invoke.max_steps": (lambda v: APP.sync.invoke({}, max_steps=v), FROM_ONE, [1, None]),
     "stream.max_steps": (lambda v: list(APP.sync.stream({}, max_steps=v)), FROM_ONE, [1, None]),
     "search.limit": (lambda v: STORED.sync.threads.search(limit=v), [*FROM_ONE, None], [1]),
+    "evaluate.limit": (lambda v: evaluated(limit=v), [*FROM_ONE, None], [1]),
     "worker.limit": (lambda v: fleet.worker(None, {}, limit=v), [*FROM_ONE, None], []),
     "create_app.max_runs": (lambda v: served(max_runs=v), [*FROM_ONE, None], [1]),
     "create_app.max_body_size": (lambda v: served(max_body_size=v), [*FROM_ONE, None], [1]),
@@ -107,6 +116,7 @@ PLAIN = {
     **keyword(parts.Splitter, "overlap", [*FROM_ZERO, 1000, None], [0, 999]),
     **keyword(parts.keep_last, "n", [*FROM_ONE, None], [1]),
     **keyword(parts.keep_tokens, "n", [*FROM_ONE, None], [1]),
+    "evaluate.repeat": (lambda v: evaluated(repeat=v), [*FROM_ONE, None], [1]),
     "summarize.over": (lambda v: parts.summarize(MODEL, over=v, keep=1), [*FROM_ONE, None], [1]),
     "summarize.keep": (lambda v: parts.summarize(MODEL, over=1, keep=v), [*FROM_ONE, None], [1]),
     **keyword(MODEL.structured, "attempts", [*FROM_ONE, None], [1], int),
@@ -149,8 +159,8 @@ def test_the_table_has_every_parameter_whose_default_is_a_number():
     found = {
         f"{line.partition('(')[0].rpartition('.')[2]}.{name}"
         for line in surface
-        # Events, descriptions and `Usage` hold data. Stores and indexes have tables of their own.
-        if not re.search(r"Event|Usage|Description|Checkpointer|ThreadQuery|[Ii]ndex", line)
+        # Events, descriptions, results and `Usage` hold data. Stores and indexes have own tables.
+        if not re.search(r"Event|Usage|Result|Description|Checkpointer|ThreadQuery|[Ii]ndex", line)
         for name in re.findall(r"(\w+)=\d", line)
     }
     assert len(found) > 15

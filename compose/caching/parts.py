@@ -8,9 +8,10 @@ connections, and may give in a method `_keyed_as` what stands for the whole obje
 import logging
 import re
 import sys
-from collections import OrderedDict, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import cached_property, lru_cache, partial, partialmethod
 from inspect import isroutine
@@ -37,6 +38,7 @@ from ..types import codec_of, is_url
 from ..types.mocks import is_mock
 from .code import names_in, parts_of
 from .plans import Unkeyable, parts_of_plan
+from .records import first_content
 
 _LIBRARIES = sys.stdlib_module_names | {
     "edgewise",
@@ -44,7 +46,10 @@ _LIBRARIES = sys.stdlib_module_names | {
     "pydantic_core",
     "typing_extensions",
 }
-_CONSTANTS = (NoneType, bool, int, float, str, bytes)
+_CONSTANTS = (NoneType, int, float, str, bytes, Enum)
+_COLLECTIONS = (list, tuple, deque, dict, MappingProxyType, set, frozenset, SimpleNamespace)
+_DATA = (*_CONSTANTS, *_COLLECTIONS, ContextVar)
+_RECORDS = (int, list, dict, defaultdict, Counter)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _LRU_CACHED = type(lru_cache(len))
 # Of a class's special names, these are the author's, whatever they hold.
@@ -102,23 +107,41 @@ def _of_function(function: FunctionType) -> list[object]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # A cell is empty until its variable is assigned.
             held = cell.cell_contents
-            # A record of its calls, which the function never reads, cannot change its result.
-            is_log = type(held) is list and name in names.appended
-            is_count = type(held) is int and name in names.counted
-            closed[name] = None if is_log or is_count else held
-    scope = {} if _is_library(function.__globals__.get("__name__")) else function.__globals__
-    settings = {n: scope[n] for n in names.globals if n in scope and _is_setting(scope[n])}
+            is_record = name in names.records and type(held) in _RECORDS
+            closed[name] = first_content(function, name, cell) if is_record else held
     named = function.__module__, function.__qualname__
     defaults = function.__defaults__, function.__kwdefaults__
-    return [named, code, defaults, closed, settings, vars(function)]
+    return [named, code, defaults, closed, _settings(function), vars(function)]
+
+
+def _settings(function: FunctionType) -> list[object]:
+    """The global data that a function reads, also by way of the user's functions that it calls."""
+    found: list[object] = []
+    readers = [] if _is_library(function.__globals__.get("__name__")) else [function]
+    for reader in readers:
+        scope = reader.__globals__
+        for name in filter(scope.__contains__, names_in(reader.__code__).globals):
+            value = scope[name]
+            if _is_setting(value):
+                found += name, value
+            elif _is_helper(value, function) and value not in readers:
+                readers.append(value)
+    return found
+
+
+def _is_helper(value: object, caller: FunctionType) -> bool:
+    """Whether this is a function of the user's. What an installed package keeps is its own."""
+    if type(value) is not FunctionType or _is_library(value.__globals__.get("__name__")):
+        return False
+    is_installed = "-packages" in value.__code__.co_filename
+    return not is_installed or value.__globals__ is caller.__globals__
 
 
 def _is_setting(value: object) -> bool:
-    """Whether a global counts: a constant, a context variable, or a component."""
+    """Whether a global counts: data, a context variable, or a component."""
     cls = type(value)
-    if cls in (tuple, frozenset):
-        return all(map(_is_setting, value))  # type: ignore[call-overload]
-    return cls in (*_CONSTANTS, ContextVar) or isinstance(value, Enum) or hasattr(cls, "_unkeyed")
+    is_record = is_dataclass(cls) or hasattr(cls, "__pydantic_fields__")
+    return issubclass(cls, _DATA) or is_record or cls in TAGS or hasattr(cls, "_unkeyed")
 
 
 def _is_library(module: str | None) -> bool:
@@ -171,9 +194,10 @@ def _of_standard(value: Any) -> list[object] | None:
     if cls is re.Pattern:
         return [value.pattern, value.flags]
     if cls is ModuleType:
-        if sys.modules.get(value.__name__) is not value:
+        name = value.__name__
+        if sys.modules.get(name) is not value:
             raise Unkeyable("a module that was not imported cannot be keyed")
-        return [value.__name__]
+        return [name]
     if isinstance(value, logging.Logger):
         return [value.name]
     if cls is ForwardRef:
@@ -225,9 +249,9 @@ def _content(native: type, value: Any) -> list[object]:
         return [factory, *(part for item in items for part in item)]
     if native in (list, tuple, deque):
         limit = value.maxlen if native is deque else None
-        return [limit, *native.__iter__(value)]  # type: ignore[attr-defined]
+        return [limit, *native.__iter__(value)]
     if native in (set, frozenset):
         return [frozenset(value)]
     if native in (str, bytes, int, float):
-        return [*native.__getnewargs__(value)]  # type: ignore[attr-defined]
+        return [*native.__getnewargs__(value)]
     raise Unkeyable(f"{with_article(type(value))} cannot be keyed")
