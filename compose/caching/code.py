@@ -6,13 +6,14 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
+_CLOSURE_LOADS = {name for name in dis.opmap if name.startswith("LOAD") and name.endswith("DEREF")}
+
 
 class Names(NamedTuple):
     """How some code uses the variables outside it."""
 
-    globals: tuple[str, ...]  # those that it reads and never assigns
-    appended: frozenset[str]  # closed over, and used only as in `calls.append(x)`
-    counted: frozenset[str]  # closed over, and used only as in `calls += 1`
+    globals: tuple[str, ...]  # those that it reads, and neither assigns nor adds to
+    records: frozenset[str]  # closed over, and only added to
 
 
 def parts_of(code: CodeType) -> tuple[object, ...]:
@@ -30,20 +31,16 @@ def parts_of(code: CodeType) -> tuple[object, ...]:
 @lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> Names:
     """Read `code`, and the functions and comprehensions inside it."""
-    steps, loaded, assigned = _instructions(code), set[str](), set[str]()
-    appended, counted = set(code.co_freevars), set(code.co_freevars)
+    steps, loaded, written, read = _instructions(code), set[str](), set[str](), set[str]()
     for index, step in enumerate(steps):
+        following = steps[index + 1 : index + 8]
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            loaded.add(step.argval)
+            (written if _adds(following, step.argval) else loaded).add(step.argval)
         elif step.opname == "STORE_GLOBAL":
-            assigned.add(step.argval)
-        elif step.opname.startswith("LOAD") and step.opname.endswith("DEREF"):
-            following = steps[index + 1 : index + 4]
-            if not _appends(following):
-                appended.discard(step.argval)
-            if not _counts(following, step.argval):
-                counted.discard(step.argval)
-    return Names(tuple(sorted(loaded - assigned)), frozenset(appended), frozenset(counted))
+            written.add(step.argval)
+        elif step.opname in _CLOSURE_LOADS and not _adds(following, step.argval):
+            read.add(step.argval)
+    return Names(tuple(sorted(loaded - written)), frozenset(code.co_freevars) - read)
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:
@@ -51,12 +48,17 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
     return [*dis.get_instructions(code), *(step for each in inner for step in _instructions(each))]
 
 
-def _appends(following: list[dis.Instruction]) -> bool:
-    return following[0].opname in ("LOAD_METHOD", "LOAD_ATTR") and following[0].argval == "append"
-
-
-def _counts(following: list[dis.Instruction], name: str) -> bool:
-    match [(step.opname, step.argrepr) for step in following]:
-        case [("LOAD_CONST" | "LOAD_SMALL_INT", _), ("BINARY_OP", "+="), ("STORE_DEREF", target)]:
-            return target == name
+def _adds(following: list[dis.Instruction], name: object) -> bool:
+    """Whether `name` was loaded for `calls.append(x)`, `calls += 1` or `calls[x] += 1`."""
+    match [(step.opname, step.argval) for step in following]:
+        case [("LOAD_METHOD" | "LOAD_ATTR", "append"), *_]:
+            return True
+        case [_, _, ("STORE_DEREF", target), *_]:
+            return target == name and _adds_constant(following[:2])
+        case [_, ("COPY", 2), ("COPY", 2), _, _, _, ("SWAP", 3)]:
+            return _adds_constant(following[4:6])
     return False
+
+
+def _adds_constant(steps: list[dis.Instruction]) -> bool:
+    return steps[0].opname in ("LOAD_CONST", "LOAD_SMALL_INT") and steps[1].argrepr == "+="

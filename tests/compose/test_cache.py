@@ -2,6 +2,7 @@
 
 import operator
 import threading
+from collections import UserDict
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -36,9 +37,9 @@ from edgewise.visualize import to_mermaid
 
 pytestmark = pytest.mark.anyio
 
-# The nodes use globals, since what a closure holds is part of its key.
+# The nodes use these globals, since a closure's values and a global dict are part of a key.
 CALLS: list[object] = []
-WORLD: dict[str, object] = {}
+WORLD = UserDict[str, object]()
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.anyio
 
 TENANT = ContextVar("tenant")
 GREETING = "hello"
+PLANS, USERS, LOG, TALLY, TOTAL = {}, [], [], {"n": 0}, 0
 
 
 async def hits(cache, node, value="q"):
@@ -227,6 +228,59 @@ async def test_a_record_of_calls_counts_only_if_the_function_reads_it():
     cache = Cache()
     assert [await hits(cache, writes) for _ in range(2)] == [False, True]
     assert [await hits(cache, reads) for _ in range(2)] == [False, False]
+
+
+def logging_to(log):
+    return lambda value: log.append(value)
+
+
+def counting_from(count):
+    def node(value):
+        nonlocal count
+        count += 1
+
+    return node
+
+
+async def test_closures_over_different_records_share_no_entry():
+    cache, log = Cache(), ["a"]
+    nodes = [logging_to(log), logging_to(["b"]), counting_from(0), counting_from(5)]
+    assert [await hits(cache, node) for node in nodes] == [False] * 4
+    assert [await hits(cache, node) for node in [*nodes, logging_to(log)]] == [True] * 5
+
+
+NOTE = Note("")
+
+
+def current_tenant():
+    return TENANT.get()
+
+
+@pytest.mark.parametrize(
+    "node, change",
+    [
+        (lambda value: PLANS["tenant"], lambda tenant: PLANS.update(tenant=tenant)),
+        (lambda value: USERS[-1], USERS.append),
+        (lambda value: NOTE.text, partial(setattr, NOTE, "text")),
+        (lambda value: current_tenant(), TENANT.set),
+    ],
+)
+async def test_global_data_that_a_function_or_its_helper_reads_counts(node, change):
+    cache = Cache()
+    for tenant in "ab":
+        change(tenant)
+        assert [await hits(cache, node), await hits(cache, node)] == [False, True]
+
+
+async def test_a_global_record_of_calls_does_not_count():
+    def writes(value):
+        global TOTAL
+        TOTAL += 1
+        TALLY["n"] += 1
+        LOG.append(value)
+
+    cache = Cache()
+    assert [await hits(cache, writes) for _ in range(2)] == [False, True]
 
 
 @pytest.mark.parametrize("thing", [object(), threading.local(), iter([1]), random.Random(0)])
