@@ -153,6 +153,10 @@ class Message(_Frozen):
             return self.content
         return "".join(part.text for part in self.content if isinstance(part, TextPart))
 
+    def _has_own_id(self) -> bool:
+        """Whether its id stands for one answer, so that a cache's hit must not repeat it."""
+        return self.role == "assistant" and bool(self.id)
+
     @classmethod
     def system(cls, content: str, **fields: Any) -> Self:
         """Instructions for the model."""

@@ -10,6 +10,7 @@ import anyio
 from ..plan.model import PlanNode
 from ..types import copy_data, is_same
 from .cache_entries import Chunks, Entry, Slot
+from .cached_ids import note_ids, renew_ids
 from .context import CachedCall, NodeRun
 from .driver import RunNode
 from .flights import Ending, Flight
@@ -49,6 +50,7 @@ async def with_cache(
             if changes := _as_changes(node_run, node, value, result, out):
                 [result] = changes
                 made = Entry(False, changes)
+            note_ids(node_run, made)
             may_keep = not (call.is_private or (out and out.closed))
             # A node that changes its input in place does more than a hit could.
             may_keep = may_keep and (bool(changes) or slot.has_same_input())
@@ -64,6 +66,7 @@ async def with_cache(
     finally:
         flight.end(ending)
     node_run.cached = True
+    renew_ids(node_run, known_by.chunks if type(known_by) is Chunks else known_by, entry)
     return await _replay(entry, node, out)
 
 

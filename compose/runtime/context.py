@@ -56,6 +56,7 @@ class Run:
     calls: CallMatcher[NodeRun] | None = None  # set with a recorder, or under a retry
     listeners: tuple[tuple[NodeRun, Hook], ...] = ()  # a stored run's inner `events` calls
     cached_calls: tuple[CachedCall, ...] = ()  # of the enclosing nodes that have a cache
+    cached_ids: set[str] = field(default_factory=set)  # of the messages that such nodes gave
     seed: str = field(default_factory=lambda: os.urandom(12).hex())
     detached: dict[Pipe, Loop] = field(default_factory=dict)  # streams opened inside nodes
 

@@ -1,7 +1,8 @@
 """Built-in components get hits from a cache, and miss when one of their settings differs."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import BaseModel, Field
@@ -12,6 +13,7 @@ from edgewise.components import (
     ChatTemplate,
     Document,
     History,
+    Message,
     Meter,
     OpenAIChat,
     OpenAIEmbedder,
@@ -20,8 +22,9 @@ from edgewise.components import (
     ScriptedChat,
     Splitter,
     SqliteIndex,
+    add_messages,
 )
-from edgewise.compose import Cache, Chain, NodeFinished
+from edgewise.compose import END, START, Cache, Chain, NodeFinished, StateGraph, each
 
 pytestmark = pytest.mark.anyio
 
@@ -183,3 +186,41 @@ async def test_indexes_in_memory_count_by_their_documents_and_embedder(stand_in)
         for index, text in (a, "q one"), (b, "q two"), (c, "q one"):
             await index.add([Document(text=text)])
         await check_apart(Cache(), [a.retriever, b.retriever, c.retriever])
+
+
+@dataclass
+class Talk:
+    messages: Annotated[list[Message], add_messages]
+
+
+def talk_with(node):
+    graph = StateGraph[Talk]()
+    graph.add_edge(START, graph.add_node("answer", node, into="messages"))
+    graph.add_edge("answer", END)
+    return graph.compile()
+
+
+async def test_a_hit_does_not_replace_the_same_answer_from_earlier_in_the_conversation():
+    model = ScriptedChat([Message.assistant("Hello there", id="m")])
+    last = Chain[Talk]().then(lambda talk: talk.messages[-1].text)
+    app, messages = talk_with(last.then(model, cache=Cache())), []
+    for _ in range(3):
+        messages = (await app.invoke(Talk([*messages, Message.user("Hi")]))).messages
+    assert [message.text for message in messages] == ["Hi", "Hello there"] * 3
+    assert (await app.invoke(Talk(messages[:1]))).messages == messages[:2]
+
+
+async def test_equal_calls_at_once_give_messages_with_their_own_ids():
+    ask = Chain[str]().then(ScriptedChat([Message.assistant("Hello", id="m")]), cache=Cache())
+    answers = await Chain[list[str]]().then(each(ask)).compile().invoke(["Hi"] * 3)
+    assert len(add_messages([], answers)) == 3
+
+
+async def test_a_hit_that_edits_a_message_keeps_its_id():
+    def shout(talk: Talk) -> Message:
+        return talk.messages[-1].model_copy(update={"content": "HI"})
+
+    app = talk_with(Chain[Talk]().then(shout, cache=Cache()))
+    for _ in range(2):
+        talk = await app.invoke(Talk([Message.assistant("hi", id="m")]))
+        assert talk.messages == [Message.assistant("HI", id="m")]
