@@ -57,6 +57,12 @@ def test_equals_and_contains_read_answers():
     assert not contains(said, "assistant") and not contains(None, "a")
 
 
+def test_an_expected_message_counts_by_its_text():
+    said = Message.assistant("Paris", id="a1", finish_reason="stop")
+    assert equals(said, Message.assistant("Paris")) and not equals(said, Message.assistant("Rome"))
+    assert not equals(Message.assistant(), Message.assistant(tool_calls=[ToolCall(name="f")]))
+
+
 @pytest.mark.parametrize(
     "scorer, output, expected, said",
     [
