@@ -2,11 +2,8 @@
 
 import json
 import re
+from functools import cache
 from typing import Any
-
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
 
 from ..documents import Document
 from .decoding import decode
@@ -17,13 +14,6 @@ _MAX_DEPTH = 20
 # As in pandoc, a blank line after the first dashes makes them a rule.
 _BLOCK = re.compile(r"\s*^---[ \t]*\n(?![ \t]*\n)(.*?)^(?:---|\.\.\.)[ \t]*$\n*", re.S | re.M)
 _KEY = re.compile(r"""^[\w"'][\w"' .-]*:(\s|$)""", re.M)
-
-
-class _DatesAsText(SafeConstructor):
-    """Metadata holds JSON values, and JSON has no dates."""
-
-
-_DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
 def read_markdown(data: bytes, source: str, report: Report, encoding: str | None) -> list[Document]:
@@ -41,6 +31,9 @@ def read_markdown(data: bytes, source: str, report: Report, encoding: str | None
 
 
 def _fields(block: str) -> dict[str, Any]:
+    from ruamel.yaml import YAML  # It is slow to import, and most programs read no front matter.
+    from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent
+
     if len(block) > _MAX_CHARACTERS:
         raise ValueError(f"it is longer than {_MAX_CHARACTERS:,} characters")
     depth = 0
@@ -51,9 +44,20 @@ def _fields(block: str) -> dict[str, Any]:
         if depth > _MAX_DEPTH:
             raise ValueError(f"it is nested more than {_MAX_DEPTH} levels deep")
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _DatesAsText
+    yaml.Constructor = _dates_as_text()
     # This makes each key a text, and refuses sets and bytes.
     fields = json.loads(json.dumps(yaml.load(block)))
     if not isinstance(fields, dict):
         raise ValueError("it is not a mapping of keys to values")
     return fields
+
+
+@cache
+def _dates_as_text() -> Any:
+    from ruamel.yaml.constructor import SafeConstructor
+
+    class DatesAsText(SafeConstructor):
+        """Metadata holds JSON values, and JSON has no dates."""
+
+    DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+    return DatesAsText
