@@ -18,6 +18,8 @@ def mend_words(text: str) -> str:
     Nothing in a PDF says whether the hyphen belongs to the word, so the rest of the text decides.
     """
     text = _NOT_IN_A_WORD.sub("-", _AT_LINE_END.sub(SOFT_HYPHEN, text))
+    if SOFT_HYPHEN not in text:
+        return text
     known: set[str] = set()
     for word in set(_WORD.findall(text.lower())):
         if SOFT_HYPHEN not in word:
@@ -32,7 +34,7 @@ def mend_words(text: str) -> str:
             mended.append(f"-{after}" if keep else after)
         return "".join(mended)
 
-    return _WORD.sub(mend, text) if SOFT_HYPHEN in text else text
+    return _WORD.sub(mend, text)
 
 
 def _has_hyphen(before: str, after: str, known: set[str]) -> bool:

@@ -26,8 +26,9 @@ def spellings(source: str) -> set[str]:
     """`source` itself, and its absolute and relative forms, with and without links resolved."""
     if not os.path.basename(source):  # such as a site's "/blog/", which names no file
         return {source}
-    forms = _forms(os.path.expanduser(source)) | _forms(real(source))
-    return {source, *(form for form in forms if real(form) == real(source))}
+    file = real(source)
+    forms = _forms(os.path.expanduser(source)) | _forms(file)
+    return {source, *(form for form in forms if real(form) == file)}
 
 
 def _forms(path: str) -> set[str]:
@@ -53,7 +54,7 @@ def spelled_once(documents: list[Document], keys: list[str]) -> list[Document]:
     The file's own path is preferred to a link, and then the first to a later one.
     """
     files = {source: real(source) for source in set(map(loaded_source, documents)) if source}
-    notes = {source: file_note(source) for source in files if source not in _forms(real(source))}
+    notes = {source: file_note(source) for source in files if source not in _forms(files[source])}
     chosen: dict[tuple[str, str], str] = {}
     for document in sorted(documents, key=lambda document: loaded_source(document) in notes):
         if source := loaded_source(document):
