@@ -59,10 +59,6 @@ class Debugger:
         """Return the store's id for the one that the page shows."""
         return self.owner(name).stored_id(thread_id)
 
-    def shown_id(self, name: str, stored_id: str) -> str:
-        """Return the id that the page shows for the store's."""
-        return self.owner(name).shown_id(stored_id)
-
     def _prepared(self, target: Loaded) -> Loaded:
         """Serve a target. One that cannot be served is still drawn, with the reason."""
         description = target.description or (target.app.describe() if target.app else None)

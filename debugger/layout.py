@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 import pygraphviz
-from fastapi import APIRouter, FastAPI
+from fastapi import FastAPI
 from pydantic import BaseModel, Field, model_validator
 
 # dot cannot be stopped, so these bound its work. The page has the same limits.
@@ -59,7 +59,7 @@ class Drawing(BaseModel):
         return self
 
 
-def add_routes(api: FastAPI | APIRouter, debugger: object) -> None:
+def add_routes(api: FastAPI, debugger: object) -> None:
     """Add `POST /dev/layout`."""
     api.post("/dev/layout")(lay_out)
 

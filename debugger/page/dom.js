@@ -5,8 +5,6 @@
 /** @typedef {string | number | boolean | null | undefined | ((event: any) => unknown)} Prop */
 /** @typedef {Record<string, Prop>} Props */
 
-export { showTab } from "./tabs.js";
-
 /**
  * Makes an HTML element. A function in `props` is a listener, and the rest are attributes.
  * Children may be nested in arrays; `false`, `null` and `undefined` are left out.

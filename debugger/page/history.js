@@ -2,13 +2,14 @@
 
 import { get, graphPath, post, refreshThread, threadPath } from "./api.js";
 import { showNotice } from "./banner.js";
-import { h, showTab } from "./dom.js";
+import { h } from "./dom.js";
 import { set, state, watch } from "./store.js";
+import { showTab } from "./tabs.js";
 import { paged, renderValue } from "./value.js";
 
 /** @typedef {{at: number, status: string, next: string[], asks: boolean}} Step */
 /** @typedef {{name: string, is_set: boolean, value: unknown}} Field */
-/** @typedef {{at: (string | number)[], message: string}} Problem */
+/** @typedef {import("./form.js").Problem} Problem */
 /** @typedef {{input: HTMLTextAreaElement, original: string, mark: (problems: Problem[]) => void}} Edit */
 
 /** @param {HTMLElement} element */

@@ -20,13 +20,7 @@ const COUNT = new Intl.NumberFormat("en");
  * @param {Set<number>} folded
  */
 export function rowsOf(turns, folded) {
-  /** @type {Map<number | null, Turn[]>} */
-  const inside = new Map();
-  for (const turn of turns) {
-    const siblings = inside.get(turn.parent) ?? [];
-    siblings.push(turn);
-    inside.set(turn.parent, siblings);
-  }
+  const inside = Map.groupBy(turns, (turn) => turn.parent);
   /** @type {Row[]} */
   const rows = [];
   /** @type {(turn: Turn, depth: number, name: string) => void} */

@@ -29,7 +29,7 @@ import { pathKey, set, state, watch } from "./store.js";
  * `turns` covers every run of the thread, and the rest only the latest.
  * @typedef {object} Trace
  * @property {Turn[]} turns
- * @property {Map<string, {status: Status, runs: number, text: string}>} nodes
+ * @property {Map<string, {status: Status, runs: number}>} nodes
  * @property {Map<string, Set<string>>} routed
  * @property {string} text
  * @property {boolean} cutShort Whether the thread has more turns than the server lists.
@@ -165,12 +165,12 @@ function progressOf(turns) {
   const run = latestRun(turns);
   /** @type {Trace["nodes"]} */
   const nodes = new Map();
-  for (const { drawnAt, status, text } of run ? turns.slice(run.id) : []) {
+  for (const { drawnAt, status } of run ? turns.slice(run.id) : []) {
     const key = pathKey(drawnAt);
-    const node = nodes.get(key) ?? { status, runs: 0, text };
+    const node = nodes.get(key) ?? { status, runs: 0 };
     nodes.set(key, node);
     node.runs += 1;
-    if (urgency(status, run) >= urgency(node.status, run)) Object.assign(node, { status, text });
+    if (urgency(status, run) >= urgency(node.status, run)) node.status = status;
   }
   const drawn = pathFinder();
   const routed = new Map(

@@ -19,8 +19,7 @@ export function mount(element) {
 
   watch(["selection", "trace"], async () => {
     const id = state.selection?.turn;
-    const turn =
-      id === undefined ? null : state.trace?.turns.find((/** @type {any} */ t) => t.id === id);
+    const turn = id === undefined ? null : state.trace?.turns[id];
     live.hidden = !(turn?.status === "running" && turn.text);
     if (!live.hidden) streamed.textContent = turn.text.slice(-2000);
     // The values are fetched again only when they can have changed, so that folds stay open.
