@@ -16,9 +16,8 @@ def equals(output: Any, expected: Any) -> bool:
     if output == expected:
         return True
     if isinstance(expected, Message) and not expected.tool_calls:
-        expected = (
-            expected.text
-        )  # A model's answer also has an id and usage, which none can expect.
+        # A model's answer also has an id and usage, which none can expect.
+        expected = expected.text
     given = plain(text_or_value(output))
     if _spells(given, expected) or _spells(expected, given):
         raise TypeError(

@@ -11,8 +11,7 @@ from weakref import WeakKeyDictionary
 import anyio.lowlevel
 import anyio.to_thread
 
-from edgewise.compose.internal import PerProcess
-
+from ...compose.internal import PerProcess
 from ..errors import ModelError
 from ..urls import split_login, split_query
 from .clients import Clients, Service

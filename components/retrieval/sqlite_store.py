@@ -8,8 +8,7 @@ from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from edgewise.compose.internal import retry_blocking
-
+from ...compose.internal import retry_blocking
 from ..documents import Document
 from . import sqlite_words
 from .filters import Between, Condition, NoneOf, facts
@@ -169,7 +168,6 @@ class SqliteStore:
     ) -> Ranking:
         from .vectors import Matrix
 
-        # A connection counts its own changes, and has a version that moves with those of others.
         state = _state_of(db)
         if self._matrix is None or self._matrix[0] != state:
             self._matrix = None  # free the old one first
