@@ -193,7 +193,7 @@ def bookings_of(ctx: Context, kind: str, depth: int) -> Bookings:
 
 def change_types(app: Runnable[Any, Any]) -> dict[str, Any]:
     """Return what `Resume(update=...)` takes for each field of the state, as annotations."""
-    plan = (app._storage.node if app._storage else app._node).body
+    plan = _root_body(app)
     if not isinstance(plan, Plan) or plan.state is None:
         return {}
     if plan.schema:
@@ -203,7 +203,7 @@ def change_types(app: Runnable[Any, Any]) -> dict[str, Any]:
 
 def state_types(app: Runnable[Any, Any]) -> dict[str, Any]:
     """Return what each declared field of the state holds, as annotations."""
-    plan = (app._storage.node if app._storage else app._node).body
+    plan = _root_body(app)
     if not isinstance(plan, Plan) or plan.state is None:
         return {}
     declared = plan.schema.fields if plan.schema else fields(plan.state) or {}
@@ -234,7 +234,7 @@ async def fork_with_state(
 
 def reduced_inputs(app: Runnable[Any, Any]) -> list[str]:
     """Return the fields of a `StateGraph`'s state to which a reducer adds the run's input."""
-    plan = (app._storage.node if app._storage else app._node).body
+    plan = _root_body(app)
     if not isinstance(plan, Plan) or not plan.schema:
         return []
     reduced = [name for name, field in plan.schema.fields.items() if field.reducer]
@@ -347,3 +347,7 @@ class _Remote(Builder):
         migrate = tuple(self.storage.codec.migrations.steps.items())
         options = NodeOptions(types=tuple(declared_types(served)), migrate=migrate)
         return PlanNode(name, body, options=options)
+
+
+def _root_body(app: Runnable[Any, Any]) -> object:
+    return (app._storage.node if app._storage else app._node).body

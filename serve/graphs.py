@@ -15,7 +15,7 @@ from typing_extensions import is_typeddict
 
 from ..components import Message, ToolCall
 from ..compose import GraphDescription, Interrupt, RunError, Runnable, Snapshot
-from ..compose.internal import change_types, validate_json
+from ..compose.internal import change_types, has_store, validate_json
 from .errors import Refusal, refusal_for
 from .inputs import bad_input, check_input, invalid
 
@@ -37,7 +37,7 @@ class ServedGraph:
         _check_entry(name, app)
         self.name = name
         self.app = app
-        self.is_stored = _is_stored(app)
+        self.is_stored = has_store(app)
         described = app.describe()
         self.description = _description(described)
         try:
@@ -133,14 +133,6 @@ def _check_entry(name: object, app: object) -> None:
             f"cannot serve {name!r}: it is {app!r:.80}, and not a Runnable; "
             "call compile() on a builder, or runnable() on a function"
         )
-
-
-def _is_stored(app: Runnable[Any, Any]) -> bool:
-    try:
-        _ = app.threads
-    except RunError:
-        return False
-    return True
 
 
 def _output_type(declared: Any, graph: GraphDescription) -> Any:

@@ -141,9 +141,7 @@ class Threads:
         from the middle of a run is paused there, and goes on with `Resume()`.
         """
         async with self._copying(thread_id, at, to) as copy:
-            if not copy.state.end:
-                copy.add(_end_of_copy(copy.state))
-        return copy.id
+            return copy.id
 
     async def _fork_with_state(
         self,
@@ -163,8 +161,6 @@ class Threads:
                 self._add_update(copy, replacing(storage.node, values), _end_of_copy(copy.state))
                 assert copy.state.root_state
                 check(storage.state(copy.state.root_state))
-            elif not copy.state.end:
-                copy.add(_end_of_copy(copy.state))
 
         async with self._copying(at.thread_id, at, to) as copy:
             await anyio.to_thread.run_sync(edit, copy)
@@ -206,6 +202,8 @@ class Threads:
             if row := await self._row(thread_id):
                 copy.metadata, copy.nodes = dict(row.metadata), row.nodes
             yield copy
+            if not copy.state.end:
+                copy.add(_end_of_copy(copy.state))
             await copy.flush()
 
     async def abandon(self, thread_id: str) -> None:
