@@ -1,10 +1,15 @@
 """Fair measurement on a noisy machine: entrants take turns, and only ratios are judged."""
 
 import gc
+import os
 import tracemalloc
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from inspect import isawaitable
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
+from types import ModuleType
 from typing import Any
 
 from rich.console import Console
@@ -13,7 +18,25 @@ from rich.table import Table
 console = Console(highlight=False, markup=False)
 
 Trial = Callable[[], Awaitable[float]]  # does a job once, checks it, and gives its seconds
+Trials = Iterator[tuple[str, Trial]]  # of one library, by the name of the way
 TURN_SECONDS = 0.03
+
+
+def ways(library: ModuleType, graph: str, *arguments: object) -> Any:
+    found = getattr(library, graph)(*arguments) if hasattr(library, graph) else {}
+    return found.items() if isinstance(found, dict) else [("", found)]
+
+
+@contextmanager
+def folder_on_disk() -> Iterator[Path]:
+    """Not in the system's temporary folder, which may be in memory, where a sync is free."""
+    with TemporaryDirectory(dir=Path(__file__).parent) as name:
+        os.sync()  # or this entrant's first sync would pay for what the last one left
+        yield Path(name)
+
+
+def size_of(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.iterdir())
 
 
 async def timed(run: Callable[..., Any], *arguments: object) -> tuple[Any, float]:

@@ -4,19 +4,15 @@ import asyncio
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from types import ModuleType
-from typing import Any
 
-from harness import Trial, check, timed
+from harness import Trials, check, folder_on_disk, size_of, timed, ways
 from parts import STAGES, TOKENS, SlowModel, awaited_numbers, kilobyte, numbers
-
-Trials = Iterator[tuple[str, Trial]]
 
 
 @dataclass(frozen=True)
@@ -30,11 +26,6 @@ class Job:
     aim: float | None = None
     rounds: int = 15
     memory: bool = False  # the figure is the trial's peak, and not its time
-
-
-def ways(library: ModuleType, graph: str, *arguments: object) -> Any:
-    found = getattr(library, graph)(*arguments) if hasattr(library, graph) else {}
-    return found.items() if isinstance(found, dict) else [("", found)]
 
 
 def counting(graph: str, library: ModuleType, size: int) -> Trials:
@@ -103,12 +94,10 @@ def durable(library: ModuleType, steps: int, *, stored: bool = False) -> Trials:
     texts = [kilobyte(number) for number in range(steps)]
 
     async def trial(run):
-        # Not the system's temporary folder, which may be in memory, where a sync is free.
-        with TemporaryDirectory(dir=Path(__file__).parent) as folder:
-            os.sync()  # or this entrant's first sync would pay for what the last one left
-            notes, seconds = await timed(run, Path(folder, "runs.db"))
+        with folder_on_disk() as folder:
+            notes, seconds = await timed(run, folder / "runs.db")
             check(notes, texts)
-            size = sum(file.stat().st_size for file in Path(folder).iterdir())
+            size = size_of(folder)
         return size if stored else seconds
 
     return ((name, partial(trial, run)) for name, run in ways(library, "durable", texts))

@@ -1,8 +1,12 @@
 """Each of our builders and modes, with default settings. The slowest counts."""
 
+import json
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Literal
 
+import script
+from edgewise.components import Message, OpenAIChat, ReActAgent, ToolCall
 from edgewise.compose import (
     END,
     START,
@@ -13,9 +17,11 @@ from edgewise.compose import (
     Send,
     StateGraph,
     Workflow,
+    concat,
     each,
 )
 from edgewise.compose.checkpoint import SqliteCheckpointer
+from openai_server import MODEL
 from parts import (
     STAGES,
     Count,
@@ -214,3 +220,63 @@ def build(size):
 
     ways = {name: partial(of_line, line) for name, line in LINES.items()}
     return ways | {"StateGraph": of_state_graph}
+
+
+class Model:
+    """A `ChatModel` that makes a chunk for each token, as the peers' models do."""
+
+    def __init__(self, tokens):
+        self.tokens = tokens
+
+    def with_tools(self, tools):
+        return self
+
+    async def invoke(self, messages) -> Message:
+        return concat([chunk async for chunk in self.stream(messages)])
+
+    async def stream(self, messages):
+        last = messages[-1]
+        if last.role == "tool":
+            for word in script.words(last.text, self.tokens):
+                yield Message(role="assistant", content=word)
+        else:
+            arguments = json.dumps({"topic": script.topic(last.text, len(messages))})
+            call = ToolCall(id=script.call_id(last.text), name=script.TOOL, arguments=arguments)
+            yield Message.assistant(tool_calls=[call])
+
+
+def messages(pairs):
+    return [Message(role=role, content=text) for role, text in pairs]
+
+
+async def spoken(app, messages, thread=None):
+    async for chunk in app.stream(messages, thread_id=thread):
+        for message in chunk.messages:
+            if message.role == "assistant" and (text := message.text):
+                yield text
+
+
+def agent(tokens):
+    return partial(spoken, ReActAgent(Model(tokens), [script.look_up]))
+
+
+def stored_agent(tokens):
+    @asynccontextmanager
+    async def open_store(path):
+        with SqliteCheckpointer(path) as store:
+            app = ReActAgent(Model(tokens), [script.look_up]).compile(checkpointer=store)
+            yield partial(spoken, app)
+
+    return open_store
+
+
+chats = stored_agent
+
+
+def openai_agent():
+    @asynccontextmanager
+    async def connect(url):
+        async with aclosing(OpenAIChat(MODEL, base_url=url, api_key="none")) as model:
+            yield partial(spoken, ReActAgent(model, [script.look_up]))
+
+    return connect
