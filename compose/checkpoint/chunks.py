@@ -10,9 +10,9 @@ Chunks that differ only in one text, as a model's tokens do, make one *part*. Th
 """
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, compress, count, pairwise
+from operator import ne
 from types import NoneType
 from typing import Any
 
@@ -22,28 +22,71 @@ from .delta import Json
 
 TAG = "chunks"
 _OPEN_PARTS = 4  # So many streams may be interleaved, as in a dict join, and still be joined.
+_MOST_LEAVES = 4096  # A chunk may lead back to itself through an attribute that is not stored.
+_CONTENTS: dict[type, Callable[[Any], Iterable[Any]]] = {
+    list: iter,
+    tuple: iter,
+    dict: lambda value: [*value, *value.values()],
+}
 _SCALARS = frozenset([str, int, bool, NoneType])
 _SURROGATE = re.compile("[\ud800-\udfff]")  # Two that met in a joined text would become one letter.
 
 Keys = list[str | int]
+# Where a value is among a chunk's leaves, its class, what gives its contents, and how many leaves
+# there are once those are added.
+_Step = tuple[int, type, Callable[[Any], Iterable[Any]], int]
 
 
-@dataclass(slots=True)
 class _Part:
-    """Chunks that are equal, or that differ only in the text at `slot` of their leaves."""
+    """Chunks that are equal, or that differ only in the text at `slot` of their leaves.
 
-    tree: Json  # of the first chunk
-    leaves: list[Any] | None
-    kinds: list[type]
-    count: int = 1
-    slot: int = -1
-    keys: Keys = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)
+    The first chunk shows how to take the others apart, so little Python code runs for each.
+    """
+
+    __slots__ = ("count", "keys", "kinds", "leaves", "slot", "steps", "texts", "tree")
+
+    def __init__(self, chunk: Any, tree: Json) -> None:
+        self.tree = tree
+        self.steps, self.leaves = _taken_apart(chunk)
+        self.kinds = list(map(type, self.leaves))
+        self.count, self.slot = 1, -1
+        self.keys: Keys = []
+        self.texts: list[str] = []
+
+    def take(self, chunk: Any, encode: Callable[[Any], Json]) -> bool:
+        """Add the chunk if it belongs here, and return whether it does."""
+        first, leaves = self.leaves, [chunk]
+        for at, cls, contents, end in self.steps:
+            if type(value := leaves[at]) is not cls:
+                return False
+            leaves[at] = None
+            leaves += contents(value)
+            if len(leaves) != end:
+                return False
+        if list(map(type, leaves)) != self.kinds:
+            return False
+        if (slot := self.slot) >= 0:
+            text = first[slot] = leaves[slot]
+            if first != leaves or not (text.isascii() or _is_joinable(text)):
+                return False
+            self.texts.append(text)
+            return True
+        slots = list(compress(count(), map(ne, first, leaves)))
+        if not slots:
+            self.count += 1
+            return True
+        old, new = first[slots[0]], leaves[slots[0]]
+        if slots[1:] or not (_is_joinable(old) and _is_joinable(new)):
+            return False
+        if (keys := _keys_to_change(self.tree, encode(chunk))) is None:
+            return False  # The text is a dict's key.
+        self.slot, self.keys, self.texts = slots[0], keys, [*[old] * self.count, new]
+        return True
 
     def stored(self) -> Json:
         if self.slot < 0:
             return [self.tree, self.count]
-        lengths = ",".join([str(len(text)) for text in self.texts])
+        lengths = ",".join(map(str, map(len, self.texts)))
         return [_with_text(self.tree, self.keys, "".join(self.texts)), self.keys, lengths]
 
 
@@ -54,6 +97,7 @@ class Chunks:
         self._encode = encode
         self._parts: list[_Part] = []
         self._order: list[int] = []
+        self._twin: _Part | None = None  # of another stream; it takes what our last part would
 
     @property
     def count(self) -> int:
@@ -61,37 +105,26 @@ class Chunks:
 
     def add(self, chunk: Any) -> None:
         """Take the chunk as it is now, whatever is done to it afterwards."""
-        leaves: list[Any] = []
-        is_flat = _flatten([chunk], leaves, 0)
-        kinds, last = list(map(type, leaves)), len(self._parts) - 1
-        for index in range(last, max(last - _OPEN_PARTS, -1), -1) if is_flat else ():
-            if self._parts[index].kinds == kinds and self._joins(self._parts[index], chunk, leaves):
+        parts, self._twin = self._parts, None
+        index = new = len(parts)
+        while index and new - index < _OPEN_PARTS:
+            index -= 1
+            if parts[index].take(chunk, self._encode):
                 self._order.append(index)
                 return
-        self._parts.append(_Part(self._encode(chunk), leaves if is_flat else None, kinds))
-        self._order.append(last + 1)
+        parts.append(_Part(chunk, self._encode(chunk)))
+        self._order.append(new)
 
-    def _joins(self, part: _Part, chunk: Any, leaves: list[Any]) -> bool:
-        first = part.leaves
-        if first is None:
-            return False
-        if part.slot >= 0:
-            text = first[part.slot] = leaves[part.slot]
-            if first != leaves or not _is_joinable(text):
-                return False
-            part.texts.append(text)
-            return True
-        slots = [slot for slot, leaf in enumerate(leaves) if leaf != first[slot]]
-        if not slots:
-            part.count += 1
-            return True
-        old, new = first[slots[0]], leaves[slots[0]]
-        if slots[1:] or not (_is_joinable(old) and _is_joinable(new)):
-            return False
-        if (keys := _keys_to_change(part.tree, self._encode(chunk))) is None:
-            return False  # The text is a dict's key.
-        part.slot, part.keys, part.texts = slots[0], keys, [*[old] * part.count, new]
-        return True
+    def add_after(self, other: "Chunks", chunk: Any) -> None:
+        """Take the chunk that `other` has just taken, if possible without looking at it again."""
+        theirs = other._parts[other._order[-1]]
+        if theirs is self._twin:
+            self._order.append(index := self._order[-1])
+            self._parts[index].texts.append(theirs.texts[-1])
+            return
+        self.add(chunk)
+        if theirs.slot == self._parts[self._order[-1]].slot >= 0:
+            self._twin = theirs
 
     def tree(self) -> Json:
         """Return the stored form of the chunks so far."""
@@ -150,22 +183,29 @@ def _keys_to_change(old: Json, new: Json) -> Keys | None:
     return None if inner is None else [changed[0], *inner]
 
 
-def _flatten(values: Any, leaves: list[Any], depth: int) -> bool:
-    """Add all that tells these values from others to `leaves`. Return False if that is unknown."""
-    for value in values:
+def _taken_apart(chunk: Any) -> tuple[list[_Step], list[Any]]:
+    """Return the steps to a chunk's leaves, which tell it from all others, and those leaves.
+
+    There are none if that is unknown.
+    """
+    steps: list[_Step] = []
+    leaves = [chunk]
+    for at, value in enumerate(leaves):
         cls = type(value)
         if cls in _SCALARS:
-            leaves.append(value)
             continue
-        if cls is list or cls is tuple:
-            inner = value
-        elif cls is dict:
-            inner = [*value, *value.values()]
+        if cls in _CONTENTS and not value:
+            leaves[at] = cls()
+            continue
+        if cls in _CONTENTS:
+            contents = _CONTENTS[cls]
         elif (layout := layout_of(cls)) and not codec_of(cls):  # A codec may rewrite the text.
-            inner = layout.contents(value)
+            contents = layout.contents
         else:
-            return False
-        leaves += cls, len(inner)
-        if inner and (depth > 8 or not _flatten(inner, leaves, depth + 1)):
-            return False
-    return True
+            return [], []
+        leaves[at] = None
+        leaves += contents(value)
+        if len(leaves) > _MOST_LEAVES:
+            return [], []
+        steps.append((at, cls, contents, len(leaves)))
+    return steps, leaves

@@ -24,14 +24,27 @@ class EncodedChunks:
         self.codec = codec
         self.chunks = Chunks(partial(codec.encode, where="a chunk"))
         self._refused: list[Any] = []
-        pipe.tap(self._add)
+        self._pipe = pipe
+        self._upstream: Chunks | None = None  # has just taken the chunk that comes next
+        pipe.tap(self)
 
-    def _add(self, chunk: Any) -> None:
+    def __call__(self, chunk: Any) -> None:
+        if self._refused:
+            return
         try:
-            if not self._refused:
+            if upstream := self._upstream:
+                self._upstream = None
+                self.chunks.add_after(upstream, chunk)
+            else:
                 self.chunks.add(chunk)
         except RunError:  # This matters only once the stream has to be stored.
             self._refused.append(chunk)
+            return
+        # A chunk that is passed straight on gets to the next pipe before anyone can change it.
+        if (sink := self._pipe.sink) and self._pipe.forward == sink.put:
+            for tap in sink.taps:
+                if type(tap) is EncodedChunks:
+                    tap._upstream = self.chunks
 
     def tree(self, where: str) -> Json:
         """Return the stored form of all the chunks. `where` names them in an error."""
