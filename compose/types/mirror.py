@@ -2,73 +2,80 @@
 
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
+from functools import reduce
 from gc import get_referents
-from itertools import chain
-from operator import is_
+from operator import iadd, is_
 from typing import Any, NamedTuple
 
 from .codecs import codec_of
 from .copying import ATOMS, MAPPINGS, layout_of
 
+_COLLECTIONS = MAPPINGS | {list, set, deque}
+
 
 class Witness:
     """Tells whether anything inside some values was changed in place since they were watched.
 
-    It compares the identity of every item, key and field, and runs no Python code for each. A value
+    It compares the identity of every item and field, and runs no Python code for each. A value
     with a codec may hide its parts, so it is encoded and compared.
     """
 
-    __slots__ = ("_coded", "_collections", "_contents", "_items", "_objects", "_sizes", "_watched")
+    __slots__ = (
+        "_coded", "_contents", "_empty", "_filled", "_holders", "_keys", "_mappings", "_sizes",
+        "_watched",
+    )  # fmt: skip
 
     def __init__(self) -> None:
         self._watched: set[int] = set()
-        self._collections: list[Collection[Any]] = []
+        self._empty: list[Collection[Any]] = []
+        self._filled: list[Collection[Any]] = []
         self._sizes: list[int] = []
-        self._items: list[Any] = []
-        self._objects: list[object] = []
+        self._mappings: list[Collection[Any]] = []
+        self._keys: list[Any] = []  # `get_referents` leaves out those of a dict that has only texts
+        self._holders: list[object] = []  # the filled collections, and the objects
         self._contents: list[Any] = []
         self._coded: list[tuple[object, object]] = []  # each with its imprint
 
     def watch(self, values: Collection[Any]) -> None:
         """Watch these as well, to any depth."""
-        collections: list[Collection[Any]] = []
-        objects = []
-        queue = list(values)
+        watched, queue = self._watched, list(values)
+        holders = []
         for value in queue:
             cls = type(value)
-            if cls in ATOMS or id(value) in self._watched:
+            if cls in ATOMS or id(value) in watched:
                 continue
             if cls is tuple or cls is frozenset:
                 queue += value
                 continue
-            if cls in MAPPINGS:
-                collections += value, value.values()
-                queue += value.values()
-            elif cls in (list, set, deque, bytearray):
-                collections.append(value)
-                queue += () if cls is bytearray else value
-            elif codec_of(cls):
+            if cls in _COLLECTIONS and not value:
+                self._empty.append(value)
+            elif cls in _COLLECTIONS:
+                holders.append(value)
+                self._filled.append(value)
+                self._sizes.append(len(value))
+                if cls in MAPPINGS:
+                    self._mappings.append(value)
+                    self._keys += value
+                queue += value.values() if cls in MAPPINGS else value
+            elif cls is bytearray or codec_of(cls):
                 self._coded.append((value, _try_imprint(value)))
             elif layout_of(cls):
-                getattr(
-                    value, "__dict__", None
-                )  # Python makes it on first use, which is no change.
-                objects.append(value)
+                # Python makes it on first use, which is no change.
+                getattr(value, "__dict__", None)
+                holders.append(value)
                 queue += get_referents(value)
             else:
                 continue
-            self._watched.add(id(value))
-        self._collections += collections
-        self._sizes += map(len, collections)
-        self._items += chain.from_iterable(collections)
-        self._objects += objects
-        self._contents += get_referents(*objects)
+            watched.add(id(value))
+        self._holders += holders
+        self._contents += get_referents(*holders)
 
     def sees_change(self) -> bool:
         return (
-            self._sizes != list(map(len, self._collections))
-            or not all(map(is_, self._items, chain.from_iterable(self._collections)))
-            or not _are_same(self._contents, get_referents(*self._objects))
+            any(self._empty)
+            or self._sizes != list(map(len, self._filled))
+            or not _are_same(self._contents, get_referents(*self._holders))
+            or self._keys != reduce(iadd, self._mappings, [])
             or any(_try_imprint(value) != imprint for value, imprint in self._coded)
         )
 
