@@ -124,19 +124,29 @@ async def origin_of(job: Job) -> Arrival:
     return main_arrival(job)
 
 
-async def pass_input(
+def pass_input(
     binding: InputBinding, outputs: Outputs, chunks: bool, consume: Consumer, out: Pipe | None
-) -> Any:
+) -> Awaitable[Any]:
     """Call `consume` with an input: a stream if it takes `chunks` and there are any, or a value."""
     if not binding.carries:
-        return await consume(None)
+        return consume(None)
     source = _chosen(binding.source, outputs)
     if chunks and type(source) is Ref:
-        return await consume(source.value(outputs))
+        return consume(source.value(outputs))
     if chunks and _is_chunked(source, outputs):
         pipe = Pipe(str(source), binding.type)
         produce = partial(_forward, source, outputs, lambda chunk: chunk)
-        return await piped(produce, pipe, consume, out)
+        return piped(produce, pipe, consume, out)
+    if _is_whole(source, outputs):
+        return consume(source.value(outputs))
+    return _pass_joined(source, outputs, consume)
+
+
+def _is_whole(source: Source, outputs: Outputs) -> bool:
+    return not any(type(outputs.get(name)) in (Stream, PendingOutput) for name in source.nodes)
+
+
+async def _pass_joined(source: Source, outputs: Outputs, consume: Consumer) -> Any:
     return await consume(source.value(await _joined_outputs(source, outputs)))
 
 

@@ -41,6 +41,7 @@ from ..errors import RunError
 from ..plan.sources import Adapter
 from ..types import ANY, ConcatError, Type, concat, empty
 from .group import Group, StreamBroken, stop_for
+from .signals import Signal, forget, signal_maker, wake
 
 WINDOW = 32
 Cell = list[Any]
@@ -80,8 +81,8 @@ class Pipe:
 
     __slots__ = (
         "clock", "closed", "cut_off", "ended", "error", "forward", "holders", "is_dropped",
-        "is_unbounded", "is_watched_only", "joined", "label", "on_chunk", "on_end", "pace", "scope",
-        "sink", "source", "tail", "taken", "taps", "type", "writers", "written",
+        "is_unbounded", "is_watched_only", "joined", "label", "make_signal", "on_end", "pace",
+        "readers", "scope", "sink", "source", "tail", "taken", "taps", "type", "writers", "written",
     )  # fmt: skip
 
     def __init__(self, label: str, chunk_type: Type = ANY, is_watched_only: bool = False) -> None:
@@ -100,9 +101,10 @@ class Pipe:
         self.error: BaseException | None = None
         self.joined: list[Any] | None = None
         self.scope: anyio.CancelScope | None = None
-        self.on_chunk: anyio.Event | None = None
         self.on_end: anyio.Event | None = None
-        self.writers: set[anyio.Event] = set()
+        self.readers: list[Signal] = []  # of the tasks that wait for a chunk
+        self.writers: list[Signal] = []  # of the tasks that wait for room or for demand
+        self.make_signal: Callable[[], Signal] | None = None
         self.sink: Pipe | None = None  # an outer graph's pipe, which gets each chunk too
         self.source: tuple[Pipe, int] | None = None  # the last pipe forwarded here, and from where
         self.forward: Callable[[Any], bool]  # writes a chunk to the sink
@@ -115,18 +117,17 @@ class Pipe:
         cell = [chunk, None]
         self.tail[1] = cell
         self.tail = cell
-        self.written += 1
+        self.written = written = self.written + 1
         if self.taps:
             for tap in self.taps:
                 tap(chunk)
-        if self.on_chunk:
-            self.on_chunk.set()
-            self.on_chunk = None
+        if self.readers:
+            wake(self.readers)
         if self.sink:
             return self.forward(chunk)
-        if self.written % WINDOW == 1:  # Readers get the first chunk without delay.
+        if written % WINDOW == 1:  # Readers get the first chunk without delay.
             return True
-        return self.written - self.taken >= WINDOW and not self.is_unbounded
+        return written - self.taken >= WINDOW and not self.is_unbounded
 
     @staticmethod
     def since(cell: Cell) -> list[Any]:
@@ -149,27 +150,33 @@ class Pipe:
         if not self.is_full():
             await anyio.lowlevel.checkpoint()
         while self.is_full():
-            event, chain = anyio.Event(), list(self._onward())
+            signal, chain = self.new_signal(), self._onward()
+            clocks = [pipe.clock for pipe in chain if pipe.clock]
             for pipe in chain:
-                pipe.writers.add(event)
+                pipe.writers.append(signal)
             try:
-                with suspended(pipe.clock for pipe in chain):
-                    await event.wait()
+                with suspended(clocks) if clocks else nullcontext():
+                    await signal
             finally:
                 for pipe in chain:
-                    pipe.writers.discard(event)
+                    forget(pipe.writers, signal)
 
     async def wait_for_demand(self) -> None:
         """Wait until a reader wants a chunk that is not written yet."""
-        while not self.on_chunk and not self.is_unbounded:
-            self.writers.add(event := anyio.Event())
-            await event.wait()
+        while not self.readers and not self.is_unbounded:
+            self.writers.append(signal := self.new_signal())
+            await signal
 
-    def _onward(self) -> Iterator[Pipe]:
-        pipe: Pipe | None = self
-        while pipe:
-            yield pipe
-            pipe = pipe.sink
+    def new_signal(self) -> Signal:
+        if self.make_signal is None:  # A pipe may be made in a thread that has no loop.
+            self.make_signal = signal_maker()
+        return self.make_signal()
+
+    def _onward(self) -> list[Pipe]:
+        chain = [self]
+        while sink := chain[-1].sink:
+            chain.append(sink)
+        return chain
 
     async def send(self, chunk: Any) -> None:
         if self.put(chunk):
@@ -192,9 +199,9 @@ class Pipe:
 
     def end(self, error: BaseException | None = None) -> None:
         self.ended, self.error = True, error or self.error
-        for event in self.on_chunk, self.on_end:
-            if event:
-                event.set()
+        wake(self.readers)
+        if self.on_end:
+            self.on_end.set()
 
     async def wait_for_end(self) -> None:
         if not self.ended:
@@ -202,8 +209,7 @@ class Pipe:
             await self.on_end.wait()
 
     def wake_writers(self) -> None:
-        while self.writers:
-            self.writers.pop().set()
+        wake(self.writers)
 
     def disable_backpressure(self) -> None:
         self.is_unbounded = True
@@ -361,10 +367,15 @@ class Reader:
         while (cell := self.cell[1]) is None:
             if pipe.ended:
                 raise stop_for(pipe.error) if pipe.error else StopAsyncIteration
-            pipe.on_chunk = pipe.on_chunk or anyio.Event()
+            signal = (pipe.make_signal or pipe.new_signal)()  # This saves a call for each chunk.
+            pipe.readers.append(signal)
             if pipe.writers:
                 pipe.wake_writers()
-            await pipe.on_chunk.wait()
+            try:
+                await signal
+            except BaseException:
+                forget(pipe.readers, signal)
+                raise
         self.cell = cell
         self.count = count = self.count + 1
         if count > pipe.taken:

@@ -998,3 +998,46 @@ async def test_a_registered_class_joins_for_a_value_taker():
     assert caught.value.codes == {"NO_CONCAT"}
     register_concat(Sum, lambda chunks: Sum(sum(chunk.total for chunk in chunks)))
     assert await line(parts, show).compile().invoke("123") == "6"
+
+
+async def test_reads_that_time_out_leave_nothing_behind_and_spare_other_readers():
+    go, sizes = anyio.Event(), []
+
+    async def late(text: str) -> AsyncIterator[str]:
+        await go.wait()
+        yield text
+
+    async def impatient(chunks: AsyncIterator[str]) -> str:
+        for _ in range(2):
+            for _ in range(300):
+                with anyio.move_on_after(0):
+                    await anext(chunks)
+            gc.collect()
+            sizes.append(len(gc.get_objects()))
+        go.set()
+        return await patient(chunks)
+
+    async def patient(chunks: AsyncIterator[str]) -> str:
+        return "".join([chunk async for chunk in chunks])
+
+    app = Chain[str]().then(late).parallel({"a": impatient, "b": patient}).compile()
+    assert await app.invoke("x") == {"a": "x", "b": "x"}
+    assert sizes[1] - sizes[0] < 150
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_chunk_that_is_waited_for_needs_no_event(anyio_backend, monkeypatch):
+    async def slow(text: str) -> AsyncIterator[str]:
+        for letter in text:
+            await anyio.sleep(0)
+            yield letter
+
+    async def upper(chunks: AsyncIterator[str]) -> AsyncIterator[str]:
+        async for chunk in chunks:
+            yield chunk.upper()
+
+    made, event = count(), anyio.Event
+    monkeypatch.setattr(anyio, "Event", lambda: (next(made), event())[1])
+    app = line(slow, upper, upper).compile()
+    assert [chunk async for chunk in app.stream("a" * 200)] == ["A"] * 200
+    assert next(made) < 10
