@@ -24,7 +24,7 @@ from ..compose import Context, Runnable, concat, runnable
 from ..compose.errors import suggest
 from ..compose.internal import check_count, check_number
 from .cutoffs import early_end, note_limit
-from .messages import Message, conversation
+from .messages import Message, conversation, revised
 from .model_calls import note_model
 from .options import overlay
 from .partials import emit_partials
@@ -323,4 +323,4 @@ class _Calls:
 
 
 def _with_suffix(message: Message, suffix: str) -> Message:
-    return message.model_copy(update={"id": message.id + suffix}) if message.id else message
+    return revised(message, {"id": message.id + suffix}) if suffix and message.id else message

@@ -38,7 +38,9 @@ _EARLY_ENDS = {
 
 def early_end(message: Message) -> EarlyEnd | None:
     """How the answer ended, or `None` if its finish reason shows nothing amiss."""
-    reason, _, _detail = (message.finish_reason or "").partition(":")
+    if not message.finish_reason:
+        return None
+    reason, _, _detail = message.finish_reason.partition(":")
     return _EARLY_ENDS.get(reason.lower())
 
 

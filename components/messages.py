@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -128,7 +129,7 @@ class Message(_Frozen):
 
     role: Role
     content: str | list[Part] = ""
-    tool_calls: list[ToolCall] = Field(default_factory=list[ToolCall])
+    tool_calls: list[ToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
     id: str | None = None
     reasoning: str = ""
@@ -221,27 +222,41 @@ def conversation(messages: Sequence[Message] | str) -> list[Message]:
     return [Message.user(messages)] if isinstance(messages, str) else checked_messages(messages)
 
 
+def revised(message: Message, changes: dict[str, Any]) -> Message:
+    """`message.model_copy(update=changes)` at under half the cost, as each token needs one."""
+    made, put = object.__new__(type(message)), object.__setattr__
+    extra, private = message.__pydantic_extra__, getattr(message, "__pydantic_private__", None)
+    put(made, "__dict__", message.__dict__ | changes)
+    put(made, "__pydantic_fields_set__", message.__pydantic_fields_set__.union(changes))
+    put(made, "__pydantic_extra__", None if extra is None else extra.copy())
+    put(made, "__pydantic_private__", None if private is None else private.copy())
+    return made
+
+
 def _join_messages(chunks: Sequence[Message]) -> Message:
-    reasons = [chunk.finish_reason for chunk in chunks if chunk.finish_reason]
+    fields = [chunk.__dict__ for chunk in chunks]  # A model's attributes are slower to read.
+
+    def stated(name: str) -> list[Any]:
+        """The values of a field, without the empty ones that most chunks have."""
+        return list(filter(None, map(itemgetter(name), fields)))
+
+    reasons = stated("finish_reason")
     return Message(
-        role=_shared(chunks, "role"),
-        id=_shared(chunks, "id"),
-        name=_shared(chunks, "name"),
-        tool_call_id=_shared(chunks, "tool_call_id"),
-        content=_join_content([chunk.content for chunk in chunks]),
-        tool_calls=_join_calls(call for chunk in chunks for call in chunk.tool_calls),
-        reasoning="".join(chunk.reasoning for chunk in chunks),
-        usage=join_usage([chunk.usage for chunk in chunks if chunk.usage]),
+        **{name: _shared(name, stated(name)) for name in ("role", "id", "name", "tool_call_id")},
+        content=_join_content([each["content"] for each in fields]),
+        tool_calls=_join_calls(call for calls in stated("tool_calls") for call in calls),
+        reasoning="".join(stated("reasoning")),
+        usage=join_usage(stated("usage")),
         finish_reason=reasons[-1] if reasons else None,
-        is_error=any(chunk.is_error for chunk in chunks),
-        provider_data=_join_data(chunk.provider_data for chunk in chunks),
-        metadata=_join_data(chunk.metadata for chunk in chunks),
+        is_error=bool(stated("is_error")),
+        provider_data=_join_data(stated("provider_data")),
+        metadata=_join_data(stated("metadata")),
     )
 
 
-def _shared(chunks: Sequence[Message], name: str) -> Any:
+def _shared(name: str, stated: list[Any]) -> Any:
     """The value of a field on which all chunks that state it must agree."""
-    values = list(dict.fromkeys(value for chunk in chunks if (value := getattr(chunk, name))))
+    values = list(dict.fromkeys(stated))
     if len(values) > 1:
         raise ValueError(
             f"cannot join chunks of different messages ({name} {values[0]!r} and {values[1]!r}); "

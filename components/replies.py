@@ -35,16 +35,18 @@ class _Turns:
         self._open = self._finished = False
 
     def begins_with(self, chunk: Message) -> bool:
+        own_id = chunk.id
         if not self._open or chunk.role != "assistant":
             begins = True
-        elif chunk.id and self._id:
-            begins = chunk.id != self._id
+        elif own_id and self._id:
+            begins = own_id != self._id
         else:  # usage may follow the finish reason
             begins = self._finished and bool(chunk.content or chunk.tool_calls or chunk.reasoning)
         if begins:
             self._id, self._open, self._finished = None, chunk.role == "assistant", False
-        self._id = chunk.id or self._id
-        self._finished |= bool(chunk.finish_reason)
+        self._id = own_id or self._id
+        if chunk.finish_reason:
+            self._finished = True
         return begins
 
 

@@ -55,7 +55,8 @@ def covering(summary: Message, count: int) -> Message:
 
 def latest_summary(messages: Sequence[Message]) -> tuple[Message | None, range]:
     """The summary that counts, and the places of the messages that it covers."""
-    for at in reversed(range(len(messages))):
+    systems = [at for at, message in enumerate(messages) if message.role == "system"]
+    for at in reversed(systems):
         if is_summary(messages[at]):
             return messages[at], covered_by(messages[at], at)
     return None, range(0)
@@ -106,6 +107,8 @@ def _paired(
     messages: Sequence[Message], missing: Callable[[ToolCall, Message], Message]
 ) -> list[Message]:
     """Each call directly followed by one result, and no result without its call."""
+    if _is_paired(messages):
+        return list(messages)
     asked = askers(messages)
     results: defaultdict[int, dict[int, Message]] = defaultdict(dict)
     for at, (asker, number) in asked.items():
@@ -121,6 +124,20 @@ def _paired(
         elif at not in asked:
             paired.append(_without_call(message))
     return paired
+
+
+def _is_paired(messages: Sequence[Message]) -> bool:
+    """Whether the results of each message's calls follow it in order, as they nearly always do."""
+    waiting: deque[ToolCall] = deque()
+    for message in messages:
+        if message.role == "tool":
+            if not waiting or waiting.popleft().id != message.tool_call_id:
+                return False
+        elif waiting:
+            return False
+        elif calls := message.tool_calls:
+            waiting.extend(calls)
+    return not waiting
 
 
 def cancelled(call: ToolCall, asker: Message) -> Message:

@@ -19,7 +19,7 @@ def seen_by(name: str, messages: Sequence[Message]) -> list[Message]:
     others = {
         at
         for at, message in enumerate(messages)
-        if message.role == "assistant" and message.name and message.name != name
+        if (signer := message.name) and signer != name and message.role == "assistant"
     }
     if not others:
         return list(messages)

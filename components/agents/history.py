@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from ..messages import Message, not_a_message
 from ..replies import Reply
@@ -31,6 +31,9 @@ class Remove:
             )
 
 
+_CHANGE = (Message, Remove)
+
+
 def add_messages(
     old: Sequence[Message],
     new: Message | Remove | Sequence[Message | Remove] | Reply | Outcome[Any],
@@ -40,13 +43,16 @@ def add_messages(
     A `Remove` deletes a message. An index in it is one of `old`, whatever else the change holds.
     """
     changes = _changes(new)
-    messages, places = list(old), _places(old, changes)
+    if _only_appends(old, changes):
+        return [*old, *cast("Sequence[Message]", changes)]
+    messages = list(old)
+    places = {message.id: at for at, message in enumerate(old) if message.id}
     removed: set[int] = set()
     summaries: list[Message] = []
     for change in changes:
         if isinstance(change, Remove):
             removed.add(_place_of(change.which, places, len(old)))
-        elif change.id in places and places[change.id] not in removed:
+        elif change.id and change.id in places and places[change.id] not in removed:
             messages[places[change.id]] = change
         elif is_summary(change) and covered_by(change, len(messages)).stop < len(messages):
             summaries.append(change)
@@ -68,20 +74,24 @@ def _changes(new: object) -> Sequence[Message | Remove]:
     if isinstance(new, Sequence) and not isinstance(new, str):
         changes = new
     for change in changes:
-        if not isinstance(change, Message | Remove):
+        if not isinstance(change, _CHANGE):
             raise not_a_message(new if isinstance(new, tuple) else change)
     return changes
 
 
-def _places(old: Sequence[Message], changes: Sequence[Message | Remove]) -> dict[str | None, int]:
-    """The index of each id. It is not worked out for an append, which names none of them."""
-    named = {each.which if isinstance(each, Remove) else each.id for each in changes} - {None}
-    if not named or named.isdisjoint(map(_id_of, old)):
-        return {}
-    return {message.id: at for at, message in enumerate(old) if message.id}
+def _only_appends(old: Sequence[Message], changes: Sequence[Message | Remove]) -> bool:
+    """Whether the changes are messages with new ids or none, and no summary is among them."""
+    ids: list[str] = []
+    for change in changes:
+        if not isinstance(change, Message) or (change.metadata and is_summary(change)):
+            return False
+        if own_id := change.id:
+            ids.append(own_id)
+    distinct = set(ids)
+    return not ids or (len(distinct) == len(ids) and distinct.isdisjoint(map(_id_of, old)))
 
 
-def _place_of(which: str | int, places: dict[str | None, int], length: int) -> int:
+def _place_of(which: str | int, places: dict[str, int], length: int) -> int:
     if isinstance(which, str):
         if which not in places:
             raise ValueError(f"Remove({which!r}): no message of the conversation has that id")

@@ -7,7 +7,7 @@ from typing import Any
 from ...compose import Context, concat
 from ...compose.internal import Wrapped
 from ..chat import ChatModel, ChatOptions, check_model, free_to_answer
-from ..messages import Message
+from ..messages import Message, revised
 from ..replies import Reply
 from .additions import Additions
 from .dispatch import Dispatcher
@@ -86,4 +86,4 @@ def signed(answer: Message, name: str, taken: set[str | None]) -> Reply:
     if not isinstance(answer, Message):
         raise TypeError(f"the agent's model gave {answer!r:.60}, and not a Message")
     own_id = None if answer.id in taken else answer.id  # or it would replace an earlier message
-    return Reply(messages=[answer.model_copy(update={"name": name, "id": own_id})])
+    return Reply(messages=[revised(answer, {"name": name, "id": own_id})])

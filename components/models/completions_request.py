@@ -149,12 +149,15 @@ def _turn(message: Message, quirks: Quirks) -> dict[str, Any]:
     if calls and Quirks.NEEDS_SIGNATURE in quirks:
         calls[0].setdefault("extra_content", _UNSIGNED)  # Only a turn's first call is signed.
     if Quirks.NO_REASONING not in quirks:
-        turn |= present(reasoning_details=message.provider_data.get("reasoning_details"))
+        if (details := message.provider_data.get("reasoning_details")) is not None:
+            turn["reasoning_details"] = details
         if message.provider_data.get("reasoning_content"):
             turn["reasoning_content"] = message.reasoning
     if Quirks.NEEDS_REASONING in quirks:
         turn.setdefault("reasoning_content", "")
-    return turn | present(tool_calls=calls or None)
+    if calls:
+        turn["tool_calls"] = calls
+    return turn
 
 
 def _call(call: ToolCall, quirks: Quirks) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Server(ABC):
         # The SDK keeps unknown fields apart, and makes an object of each item of a list.
         items = response if isinstance(response, list) else [response]
         body = [getattr(item, "model_extra", item) for item in items]
-        if is_error(body):
+        if any(body) and is_error(body):
             raise self.failed(body)
         return response
 

@@ -61,6 +61,8 @@ def new_call_id() -> str:
 
 def with_call_ids(messages: Sequence[Message]) -> list[Message]:
     """Give an id to each call that has none, and to its result. They are paired in order."""
+    if all(call.id for message in messages for call in message.tool_calls):
+        return list(messages)
     paired: list[Message] = []
     waiting: deque[str] = deque()
     for place, message in enumerate(messages):
