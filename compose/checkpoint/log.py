@@ -75,6 +75,11 @@ class Log:
         self._repeats = Repeats()
         self._latest: _Latest = {}
 
+    @property
+    def size(self) -> int:
+        """The bytes of the entries that what this log holds may have come from."""
+        return self._bytes
+
     def _set_mark(self) -> None:
         templates, latest = self._repeats.template_count, self._latest.copy()
         self._mark = _Mark(self._index, self._count, self._needed, templates, latest)

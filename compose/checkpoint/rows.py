@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Self
 
 from ..errors import RunError
@@ -142,6 +143,13 @@ class ThreadQuery:
             and terms <= row.terms
         ]
         return sorted(found, key=lambda row: row.position, reverse=True)[: self.limit]
+
+
+@lru_cache(1024)
+def status_term(graph: str, status: str) -> bytes:
+    """The one term of a row that changes with its status."""
+    [term] = _terms(graph, status, {})
+    return term
 
 
 def _terms(graph: str, status: str | None, metadata: Mapping[str, Any]) -> frozenset[bytes]:

@@ -11,13 +11,15 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ..errors import RunError
 from ..files import local_path, make_folder
+from ..forks import PerProcess
 from ..sqlite import Database, identify, waiting
 from ..waiting import Locked, retry_blocking
 from . import sqlite_migration, sqlite_rows
+from .commits import SharedCommits
 from .disk import Claim, DiskStore, bare_row, checksum
 from .rows import ThreadQuery, ThreadRow, key_of, name_of
 from .store import corrupt, newer, not_owner
@@ -52,6 +54,13 @@ _ALLOW_BLANKS = "UPDATE blanks SET allowed = max(1000, (SELECT count(*) FROM ent
 _READER_MILLISECONDS = 50
 
 
+class _Write(NamedTuple):
+    thread_id: str
+    claim: Claim
+    entry: bytes
+    row: ThreadRow | None
+
+
 class SqliteCheckpointer(DiskStore):
     """Keeps checkpoints in the SQLite database at `path`, which it makes if need be.
 
@@ -63,7 +72,8 @@ class SqliteCheckpointer(DiskStore):
         if os.fspath(path) in ("", ":memory:"):
             raise ValueError("SqliteCheckpointer needs a file's path; or use MemoryCheckpointer()")
         path = local_path(path, "SqliteCheckpointer", "PostgresCheckpointer")
-        super().__init__(path, Path(f"{path}-lock"), lanes=1)
+        super().__init__(path, Path(f"{path}-lock"), lanes=256)
+        self._commits = PerProcess(SharedCommits[_Write])
         self._db = Database(path, _fail)
         retry_blocking(self, self._open)
         while self._call(partial(sqlite_migration.move_batch, read=self._read_old)):
@@ -151,26 +161,34 @@ class SqliteCheckpointer(DiskStore):
             raise
 
     def _append(self, thread_id: str, claim: Claim, entry: bytes, row: ThreadRow | None) -> None:
+        self._commits.get().store(_Write(thread_id, claim, entry, row), self._commit)
+        claim.length = (claim.length or 0) + 1
+
+    def _commit(self, writes: list[_Write]) -> None:
         with self._db.connection(self._prepare) as db, db:
-            key, execute = claim.key, db.execute
-            execute("BEGIN IMMEDIATE")
-            if claim.length is None:
-                self._read(db, thread_id, length := _length(db, thread_id), -1)
-                claim.length = length
-            if position := claim.length:
-                grow = "UPDATE heads SET length = ?1 + 1 WHERE key = ?2 AND length = ?1"
-                written = execute(grow, (position, key))
-            else:
-                written = execute("INSERT OR IGNORE INTO heads (key, length) VALUES (?, 1)", (key,))
-            if not written.rowcount:  # another has written since
-                raise not_owner(thread_id)
-            values = (key, position, checksum(key, position, entry), entry)
-            execute("INSERT INTO entries VALUES (?, ?, ?, ?)", values)
-            if not position:
-                sqlite_rows.save(db, key, None, row or bare_row(thread_id))
-            elif row:
-                sqlite_rows.save(db, key, sqlite_rows.load(db, self._path, key), row)
-        claim.length += 1
+            db.execute("BEGIN IMMEDIATE")
+            for write in writes:
+                self._insert(db, write)
+
+    def _insert(self, db: "Connection", write: _Write) -> None:
+        thread_id, claim, entry, row = write
+        key, execute = claim.key, db.execute
+        if claim.length is None:
+            self._read(db, thread_id, length := _length(db, thread_id), -1)
+            claim.length = length
+        if position := claim.length:
+            grow = "UPDATE heads SET length = ?1 + 1 WHERE key = ?2 AND length = ?1"
+            written = execute(grow, (position, key))
+        else:
+            written = execute("INSERT OR IGNORE INTO heads (key, length) VALUES (?, 1)", (key,))
+        if not written.rowcount:  # another has written since
+            raise not_owner(thread_id)
+        values = (key, position, checksum(key, position, entry), entry)
+        execute("INSERT INTO entries VALUES (?, ?, ?, ?)", values)
+        if not position:
+            sqlite_rows.save(db, key, None, row or bare_row(thread_id))
+        elif row:
+            sqlite_rows.save(db, key, sqlite_rows.load(db, self._path, key), row)
 
     def _delete(self, claim: Claim) -> None:
         import sqlite3

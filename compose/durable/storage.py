@@ -24,6 +24,7 @@ from . import records
 from .interrupts import answer_records, schema_of
 from .journal import Journal
 from .migrating import OldChanges, declared_migrations, read_value, stamped
+from .recent import Recent
 from .records import ROOT, Outcome, Record
 from .remote_threads import delete_remote_threads
 from .salvage import keepers_of, salvaged
@@ -32,7 +33,7 @@ from .signatures import check_options, classes_of, owner_error, telling_nodes
 from .state import restore, update_records
 from .stops import StopListener
 from .streams import CallerStream
-from .thread import Recent, Thread
+from .thread import Thread
 from .thread_state import ThreadState
 from .timeline import text_of
 

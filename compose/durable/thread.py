@@ -22,6 +22,7 @@ from ..runtime.loops import Loop
 from ..waiting import Locked, retry, retry_blocking
 from . import records
 from .metadata import merged
+from .recent import Recent
 from .records import Record
 from .thread_state import ThreadState
 
@@ -64,45 +65,6 @@ async def _in_thread(pool: ThreadPoolExecutor, fn: Callable[[], T]) -> T:
         with anyio.CancelScope(shield=True):
             await done.wait()
     return future.result()
-
-
-class Recent:
-    """The threads that were last used here, so that their next use reads only what is new."""
-
-    LIMIT = 16
-
-    def __init__(self) -> None:
-        self._kept: dict[str, tuple[Log, ThreadState]] = {}
-        self._lock = PerProcess(threading.Lock)
-
-    def take(self, store: Checkpointer, thread_id: str) -> tuple[Log, ThreadState]:
-        """Return the thread as it is stored now, for the caller alone to use. This blocks."""
-        with self._lock.get():
-            kept = self._kept.pop(thread_id, None)
-        last_id = kept[0].last_id if kept else None
-        if kept and kept[0].catch_up(store, kept[1].add):
-            log, stored = kept
-        else:
-            stored = ThreadState()
-            log = Log.load(store, thread_id, stored.add)
-        if stored.run and (not stored.row or log.last_id != last_id):  # A row comes with an entry.
-            stored.row = store.row(thread_id)
-        return log, stored
-
-    def keep(self, log: Log, stored: ThreadState) -> None:
-        """Take back a thread, all of whose records must be stored."""
-        if log.last_id is None:
-            return
-        with self._lock.get():
-            self._kept[log.thread_id] = log, stored.copy()  # The caller may still read its own.
-            if len(self._kept) > self.LIMIT:
-                del self._kept[next(iter(self._kept))]
-
-    def read(self, store: Checkpointer, thread_id: str) -> ThreadState:
-        """Return the thread's latest run, without a claim on it. This blocks."""
-        log, stored = self.take(store, thread_id)
-        self.keep(log, stored)
-        return stored
 
 
 class Thread:

@@ -7,6 +7,8 @@ from ..checkpoint.rows import ThreadRow, status_of
 from ..errors import RunError
 from .records import ROOT, Options, Record
 
+_TABLES = dict, list, set
+
 
 class ThreadState:
     """What a thread's records add up to: its latest run, and the state that earlier runs left."""
@@ -131,8 +133,9 @@ class ThreadState:
 
     def copy(self) -> "ThreadState":
         """Return a copy that does not change when records are added to this one."""
-        clone = ThreadState()
-        vars(clone).update({name: copy(part) for name, part in vars(self).items()})
+        clone = copy(self)
+        tables = vars(self).items()
+        vars(clone).update({name: part.copy() for name, part in tables if type(part) in _TABLES})
         return clone
 
     @property

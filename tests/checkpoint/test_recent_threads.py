@@ -150,3 +150,40 @@ async def test_a_snapshot_shares_nothing_with_the_thread():
     assert (await app.threads.get("t")).interrupts[0].payload == {"number": [1]}
     await say(app, "b")
     assert (kept.state["answers"], await answers_in(app)) == (["a"], ["a", "b"])
+
+
+async def entries_read_again(threads, answer):
+    """How many entries are read to look at the first of so many threads, after all the others."""
+    app = interview(store := Counting(), 9)
+    for number in range(threads):
+        await say(app, None, answer, thread_id=str(number))
+    store.entries = 0
+    assert (await app.threads.get("0")).state["answers"] == [answer]
+    return store.entries
+
+
+async def test_many_short_threads_taken_in_turn_are_not_read_again():
+    assert await entries_read_again(60, "short") == 1
+
+
+async def test_only_few_long_threads_are_kept():
+    assert await entries_read_again(16, "x" * 2**20) == 1
+    assert await entries_read_again(17, "x" * 2**20) > 1
+
+
+async def test_a_turn_shares_nothing_with_the_output_of_the_one_before():
+    class Notes(TypedDict):
+        notes: Annotated[list[list[int]], operator.add]
+
+    async def note(state: Notes) -> dict:
+        for earlier in state["notes"]:
+            earlier.append(1)
+        return {"notes": [[]]}
+
+    builder = StateGraph[Notes]()
+    builder.add_node("note", note)
+    builder.add_edge(START, "note")
+    builder.add_edge("note", END)
+    app = builder.compile(checkpointer=MemoryCheckpointer())
+    outputs = [(await app.invoke({"notes": []}, thread_id="t"))["notes"] for _ in range(3)]
+    assert outputs == [[[]], [[1], []], [[1, 1], [1], []]]
