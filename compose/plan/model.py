@@ -220,11 +220,13 @@ class PlanNode:
     # Decided:
     output: Type = ANY
     links: list[Link] = field(default_factory=list)  # those that it triggers
+    only_link: Link | None = None  # the one of those, if nothing else takes its output
     bindings: list[InputBinding] = field(default_factory=list)  # one for each link that leads to it
     input_binding: InputBinding | None = None  # its `input`
     send_binding: InputBinding | None = None  # its `input`, when a `Send` stands in for the state
     merge_binding: InputBinding | None = None  # takes mappings that arrived together
     accept: Callable[[PlanNode, Any], None] | None = None  # checks its changes to the state
+    dict_is_changes: bool = False  # a dict that it returns is its changes, just as it is
     may_goto: bool = False  # it may return a `Command` with a `goto`
     from_fallback: InputBinding | None = None
     joins_output: bool = False  # its output is delivered whole, even if it comes as chunks
@@ -270,15 +272,14 @@ class PlanNode:
 
     def changes_in(self, schema: Schema, output: Any) -> Iterable[Change]:
         """The changes to the state that its output stands for."""
+        update = output.update if type(output) is Command else output
+        if type(update) is dict and self.dict_is_changes:
+            return update.items()
         if self.options.into:
             return ((self.options.into, output),)
-        if type(output) is Command:
-            output = output.update
-        if schema.named and isinstance(output, Mapping):
-            output = schema.named(output)
-        if type(output) is dict and not self.gives_result:
-            return output.items()
+        output = update
         if isinstance(output, Mapping):
+            output = schema.named(output) if schema.named else output
             is_result = self.gives_result and not output.keys() <= schema.fields.keys()
             return () if is_result else output.items()
         if type(output) is Changes:

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import RunError, listing
 from .model import DEFAULT_MAX_STEPS, Link, Plan
 from .scheduler import Arrival, Job, PauseAfter, Ready, RouteJob, Scheduler, Targets
-from .sources import END, START, show_name
+from .sources import END, START, Outputs, show_name
 
 
 class Pregel(Scheduler):
@@ -49,6 +49,15 @@ class Pregel(Scheduler):
         if self.open:
             return ()
         self.settle()
+        if (link := job.node.only_link) and len(self.jobs) == 1:
+            outputs = {link.origin: output}
+            if link.kind == "edge":
+                return self.step_to(link, link.targets[0], outputs)
+            if link.kind == "goto" and (target := self.named_target(link, output)):
+                return self.step_to(link, target, outputs)
+            self.fire(link, outputs)
+            self.open = len(self.route_jobs)
+            return self.route_jobs or self.advance()
         if not self.plan.pauses_after:
             return self.deliver()
         pauses = [PauseAfter(job) for job in self.jobs if job.node.options.interrupt_after]
@@ -58,11 +67,20 @@ class Pregel(Scheduler):
     def settle(self) -> None:
         """Called when a step has all its outputs, before any is delivered."""
 
+    def named_target(self, link: Link, output: Any) -> str | None:
+        """The target that a `Command` names, if that needs no `RouteJob`."""
+        return None
+
     def released(self, pause: PauseAfter) -> Ready:
         self.open -= 1
         return () if self.open else self.deliver()
 
     def routed(self, route_job: RouteJob, targets: Targets) -> Ready:
+        if len(self.route_jobs) == 1 and len(targets) == 1 and not self.inbox:
+            (target,) = targets
+            if type(target) is str and target in route_job.link.bindings:
+                self.route_jobs = []
+                return self.step_to(route_job.link, target, route_job.outputs)
         route_job.targets = targets
         self.open -= 1
         if self.open:
@@ -99,8 +117,11 @@ class Pregel(Scheduler):
             target = link.targets[0]
             self.inbox.setdefault(target, []).append((link.bindings[target], outputs))
         else:
-            visit = self.fired[link] = self.fired.get(link, 0) + 1
-            self.route_jobs.append(RouteJob(link, outputs, visit))
+            self.add_route_job(link, outputs)
+
+    def add_route_job(self, link: Link, outputs: Outputs) -> None:
+        visit = self.fired[link] = self.fired.get(link, 0) + 1
+        self.route_jobs.append(RouteJob(link, outputs, visit))
 
     def follow(self, route_job: RouteJob) -> None:
         for target in route_job.targets:
@@ -112,20 +133,22 @@ class Pregel(Scheduler):
     def collect(self) -> list[Job]:
         """Empty the inbox, and return the jobs of the next step."""
         inbox, self.inbox = self.inbox, {}
-        nodes, visits, latest = self.plan.nodes, self.visits, self.latest
         jobs = []
         for name, arrivals in inbox.items():
-            node = nodes[name]
-            visit = visits[name] = visits.get(name, 0) + 1
-            # A streaming job reports before it takes its input, and `latest` may change in
-            # between. So a job gets its own copy of the entries that it reads.
-            read = latest
-            if node.input and not node.reads_state:
-                read = {n: latest[n] for n in node.input.nodes if n in latest}
-            jobs.append(Job(node, arrivals, read, visit))
+            jobs.append(self.next_job(name, arrivals))
         if len(jobs) > 1:
             jobs.sort(key=_position)
         return jobs
+
+    def next_job(self, name: str, arrivals: list[Arrival]) -> Job:
+        """Count a visit to a node, and return its job."""
+        node, read = self.plan.nodes[name], self.latest
+        visit = self.visits[name] = self.visits.get(name, 0) + 1
+        if not node.reads_state and node.input:
+            # A streaming job reports before it takes its input, and `latest` may change in
+            # between. So a job gets its own copy of the entries that it reads.
+            read = {n: self.latest[n] for n in node.input.nodes if n in self.latest}
+        return Job(node, arrivals, read, visit)
 
     def decided(self) -> list[Job]:
         """Return the jobs of the next step that no choice of this step's routers can change.
@@ -151,6 +174,18 @@ class Pregel(Scheduler):
                 raise self.out_of_steps()
             self.step += 1
         return jobs
+
+    def step_to(self, link: Link, name: str, outputs: Outputs) -> Ready:
+        """Advance by a step's only delivery, which need not wait in the inbox for others."""
+        if name == END:
+            self.inbox[name] = [(link.bindings[name], outputs)]
+            return self.advance()
+        self.jobs = [self.next_job(name, [(link.bindings[name], outputs)])]
+        self.open = 1
+        if self.step == self.limit:
+            raise self.out_of_steps()
+        self.step += 1
+        return self.jobs
 
     def out_of_steps(self) -> RunError:
         repeated = [name for name, count in self.visits.items() if count > 1]

@@ -107,6 +107,8 @@ class Schema:
         self.fields = {name: _state_field(field) for name, field in declared.items()}
         # An annotation that cannot be resolved at all may be an alias that holds a reducer.
         self.unresolved = {name: f.text for name, f in declared.items() if f.text and f.type is ANY}
+        # The fields that are known to have no reducer.
+        self.plain = {n for n, f in self.fields.items() if not f.reducer} - self.unresolved.keys()
         self.is_dict = is_keyed(state)
         self.defaults: Collection[str] = ()  # the fields that have one
         # If fields have aliases: those, and what gives a mapping of changes the fields' names.
@@ -166,13 +168,16 @@ class Schema:
         problem = f"{who} writes {key!r}, but the state has no such field"
         return RunError("UNKNOWN_FIELD", f"{problem}; {suggest(key, self.fields)}")
 
-    def fold(self, values: Values, writers: Iterable[Writer]) -> Values:
+    def fold(self, values: Values, writers: Collection[Writer]) -> Values:
         """The values after one step's changes. Those before it are left as they were."""
         values = values.copy()
         setters: dict[str, Writer] = {}
         grown: tuple[str, ...] = ()
         for writer in writers:
             for key, value in writer[1]:
+                if key in self.plain and len(writers) == 1 and type(value) is not Overwrite:
+                    values[key] = value
+                    continue
                 reducer = self.fields[key].reducer
                 if not reducer or type(value) is Overwrite:
                     if setters.setdefault(key, writer) is not writer:

@@ -87,7 +87,8 @@ class StateScheduler(Pregel):
 
     def apply(self, writers: list[Writer]) -> None:
         holder, schema = self.holder, self.schema
-        if isinstance(schema, ClassSchema):
+        if not schema.is_dict:
+            assert isinstance(schema, ClassSchema)
             old = schema.constructor.contents(holder.value)._replace(fields=self.values)
             return self.set_instance(schema, schema.applied(old, writers))
         self.values = holder.baseline = values = schema.fold(self.values, writers)
@@ -124,21 +125,24 @@ class StateScheduler(Pregel):
 
     def settle(self) -> None:
         self.folds += 1
-        # In a resumed run the state is ahead of the steps, until they catch up with it.
-        is_behind, writers = self.folds <= self.holder.folds, []
+        authors, writers = [], []
         for job in self.jobs:
             changes = job.node.changes_in(self.schema, job.output)
             inner = self.made_inside(job) if self.holder.pending else None
             if self.shared:
                 self.history += [*inner[1], *changes] if inner else changes
-            if not (is_behind and job.replayed):
-                if inner:
-                    writers.append((job, inner))
-                writers.append((job, (job.node.label, changes)))
+            # In a resumed run the state is ahead of the steps, until they catch up with it.
+            if job.replayed and self.folds <= self.holder.folds:
+                continue
+            if inner:
+                authors.append(job)
+                writers.append(inner)
+            authors.append(job)
+            writers.append((job.node.label, changes))
         if writers:
-            self.apply([writer for _, writer in writers])
+            self.apply(writers)
         if self.on_step:
-            self.on_step(self.folds, writers)
+            self.on_step(self.folds, list(zip(authors, writers, strict=True)))
 
     def made_inside(self, job: Job) -> Writer | None:
         """Take the changes that work inside a node has made. They come before the node's own."""
@@ -152,7 +156,12 @@ class StateScheduler(Pregel):
         return (who, changes) if changes else None
 
     def fire(self, link: Link, outputs: dict[str, Any]) -> None:
-        if link.kind == "edge":
+        if link.kind == "branch":
+            # A router sees only the state, so it runs once however often its node ran in the step.
+            if not (self.route_jobs and any(each.link is link for each in self.route_jobs)):
+                outputs[START] = self.latest[START]
+                self.add_route_job(link, outputs)
+        elif link.kind == "edge":
             target = link.targets[0]
             if link in self.early:
                 return
@@ -160,21 +169,19 @@ class StateScheduler(Pregel):
                 self.inbox[target] = [(link.bindings[target], outputs)]
             elif not _repeats(self.inbox[target], link):
                 self.inbox[target].append((link.bindings[target], outputs))
-            return
-        if link.kind == "branch":
-            # A router sees only the state, so it runs once however often its node ran in the step.
-            if self.route_jobs and any(earlier.link is link for earlier in self.route_jobs):
-                return
-            outputs[START] = self.latest[START]
-        elif link.kind == "goto":
-            command = outputs[link.origin]
-            if type(command) is not Command:
-                return
-            # A plain name needs no `RouteJob`, unless the choice is reported or recorded.
-            if type(name := command.goto) is str and name in link.bindings and not self.on_step:
-                self.inbox.setdefault(name, []).append((link.bindings[name], outputs))
-                return
-        Pregel.fire(self, link, outputs)
+        elif link.kind == "switch":
+            self.add_route_job(link, outputs)
+        elif name := self.named_target(link, outputs[link.origin]):
+            self.inbox.setdefault(name, []).append((link.bindings[name], outputs))
+        elif type(outputs[link.origin]) is Command:
+            self.add_route_job(link, outputs)
+
+    def named_target(self, link: Link, output: Any) -> str | None:
+        """A choice that is reported or recorded needs its `RouteJob`."""
+        if type(output) is not Command or self.on_step:
+            return None
+        name = output.goto
+        return name if type(name) is str and name in link.bindings else None
 
     def follow(self, route_job: RouteJob) -> None:
         for target in route_job.targets:

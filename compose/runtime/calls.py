@@ -30,24 +30,31 @@ def isolated(node_run: NodeRun, work: Coroutine[Any, Any, T]) -> Generator[Any, 
     `CancelledError` of its own end that task, so it becomes an ordinary exception.
     """
     run = copy_context().run
-    run(CURRENT.set, node_run)
-    step: Callable[[Any], Any] = work.send
-    signal = None
+    results: list[T] = []
+    steps = _steps_of(node_run, work, results)
     interrupted = False  # A real cancellation is thrown in at an await.
-    while True:
-        try:
+    try:
+        signal = run(next, steps, None)  # This spares work that never waits a `StopIteration`.
+        while not results:
+            step: Callable[[Any], Any]
+            try:
+                step, signal = steps.send, (yield signal)
+            except BaseException as error:
+                step, signal, interrupted = steps.throw, error, True
             signal = run(step, signal)
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
-        except BaseException as error:
-            if is_asyncio_cancel(error) and not (interrupted and is_being_cancelled()):
-                raise stray_cancel() from error
-            raise
-        try:
-            step, signal = work.send, (yield signal)
-        except BaseException as error:
-            step, signal, interrupted = work.throw, error, True
+    except StopIteration:
+        pass
+    except BaseException as error:
+        if is_asyncio_cancel(error) and not (interrupted and is_being_cancelled()):
+            raise stray_cancel() from error
+        raise
+    return results[0]
+
+
+@types.coroutine
+def _steps_of(node_run: NodeRun, work: Any, results: list[Any]) -> Generator[Any, Any, None]:
+    CURRENT.set(node_run)
+    results.append((yield from work))
 
 
 def begin(node_run: NodeRun, call: Call, value: Any) -> Any:

@@ -16,7 +16,7 @@ from ..plan.model import Call, PlanNode
 from ..plan.scheduler import Job, Ready, RouteJob, Scheduler, Targets
 from .calls import begin, isolated
 from .context import CURRENT, NodeRun
-from .group import call_uncancellable
+from .group import refuse_own_cancel
 from .inputs import value_for
 from .routing import targets_of
 from .state import State, check_node, check_router, is_altered
@@ -33,29 +33,30 @@ async def run_on_loop(
 
     If the graph has no other task, this goes on for as long as one such job follows another.
     """
+    job = ready[0]
     while True:
-        job = ready[0]
-        if type(job) is Job and (call := job.node.direct_call):
-            node_run = NodeRun(graph.run, graph, job.node.name, job.visit, state)
+        if type(job) is Job and (call := (node := job.node).direct_call):
+            node_run = NodeRun(graph.run, graph, node.name, job.visit, state)
             try:
                 value = job.input_binding.get(job.outputs) if job.input_binding else value_for(job)
                 output = await isolated(node_run, begin(node_run, call, value))
-                if node_run.tallies or job.node.accept:
-                    _check(node_run, job.node, output)
+                if node.accept or node_run.tallies:
+                    _check(node_run, node, output)
             except Exception as error:
                 node_run.annotate_error(error)
                 raise
             finally:
                 node_run.finished = True
             ready = scheduler.finished(job, output)
+            if is_alone and next(job_count) % JOBS_PER_YIELD == 0:
+                await checkpoint()
         elif type(job) is RouteJob and job.link.is_direct:
             ready = scheduler.routed(job, _route(graph, state, job))
         else:
             return ready
         if not is_alone or len(ready) != 1:
             return ready
-        if next(job_count) % JOBS_PER_YIELD == 0:
-            await checkpoint()
+        job = ready[0]
 
 
 async def run_in_thread(
@@ -118,9 +119,12 @@ def _call(node_run: NodeRun, call: Call, value: Any) -> Any:
     run = copy_context().run
     run(CURRENT.set, node_run)
     try:
-        return run(call_uncancellable, begin, node_run, call, value)
+        return run(begin, node_run, call, value)
     except StopIteration as error:  # Python would replace it later, and so lose its notes.
         raise RuntimeError("coroutine raised StopIteration") from error
+    except BaseException as error:
+        refuse_own_cancel(error)
+        raise
 
 
 def _check(node_run: NodeRun, node: PlanNode, output: Any) -> None:

@@ -87,9 +87,14 @@ def call_uncancellable(fn: Callable[..., T], *args: Any) -> T:
     try:
         return fn(*args)
     except BaseException as error:
-        if is_asyncio_cancel(error):
-            raise stray_cancel() from error
+        refuse_own_cancel(error)
         raise
+
+
+def refuse_own_cancel(error: BaseException) -> None:
+    """Raise an ordinary error in place of a `CancelledError` from code that cannot be cancelled."""
+    if is_asyncio_cancel(error):
+        raise stray_cancel() from error
 
 
 class Group:

@@ -3,7 +3,7 @@
 from inspect import iscoroutinefunction
 
 from ...plan.model import Arguments, Function, Plan, PlanNode
-from ...plan.sources import STATE, Adapted, Fields, Pick, walk
+from ...plan.sources import END, STATE, Adapted, Fields, Pick, walk
 from ...types import ANY
 
 
@@ -12,6 +12,10 @@ def find_direct_calls(plan: Plan, streaming_nodes: list[PlanNode]) -> None:
     excluded = {plan.start, plan.end, *streaming_nodes}
     for node in plan.nodes.values():
         body, options = node.body, node.options
+        if len(node.links) == 1 and not (node.is_read or options.interrupt_after):
+            link = node.links[0]
+            if len(link.source.nodes) == 1 and (link.kind != "edge" or END not in link.targets):
+                node.only_link = link
         if node in excluded or not isinstance(body, Function) or not options.allows_direct_call():
             continue
         if node.borrows_state:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
+from types import MethodType
 
 from ...control import Command, Send, name_of
 from ...errors import suggest
@@ -72,7 +72,7 @@ def _takes_two(fn: Callable[..., object]) -> bool:
 
 def lower_state_nodes(plan: Plan, schema: Schema, report: Report) -> None:
     every = {name: name for name in plan.nodes if name != START}
-    accept = partial(check_output, schema)
+    accept = MethodType(check_output, schema)  # Python calls this faster than a `partial`.
     links = [] if plan.end.input else plan.links
     to_end = {name for link in links if END in link.targets for name in link.source.nodes}
     last = set() if plan.end.input else _leading_only_to_end(plan)
@@ -80,6 +80,7 @@ def lower_state_nodes(plan: Plan, schema: Schema, report: Report) -> None:
         report_error = report.at(node.name, node.location)
         _read_and_write(node, schema, report_error)
         node.gives_result = node.name in last
+        node.dict_is_changes = not (node.options.into or node.gives_result or schema.named)
         node.may_goto = _add_goto(plan, node, every, report_error) or bool(node.options.into)
         node.label, node.accept = repr(node.name), accept
         if isinstance(schema, ClassSchema):
@@ -122,11 +123,11 @@ def _may_give_state(node: PlanNode, schema: Schema) -> bool:
 
 
 def _leading_only_to_end(plan: Plan) -> set[str]:
-    targets: dict[str, set[str]] = {}
+    to_end, elsewhere = set[str](), set[str]()
     for link in plan.links:
-        for name in link.source.nodes:
-            targets.setdefault(name, set()).update(link.targets)
-    return {name for name in targets if targets[name] == {END}}
+        if link.targets:
+            (to_end if link.targets == (END,) else elsewhere).update(link.source.nodes)
+    return to_end - elsewhere
 
 
 def _read_and_write(node: PlanNode, schema: Schema, report_error: ReportError) -> None:
