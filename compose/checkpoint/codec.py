@@ -28,6 +28,9 @@ Json: TypeAlias = Any
 MAX_DEPTH = 100
 _NONE: Mapping[int, Json] = {}
 _NO_NAMES: Mapping[str, str] = {}
+_TEXT = frozenset([str])
+_NESTED = frozenset([list, dict])
+_BESIDE_FIELDS = frozenset(["attrs", "private", "extra"])
 # JSON would read two surrogates in a row as one character, so such text is stored in pieces.
 _SURROGATES = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
@@ -151,16 +154,24 @@ class Writer:
 
     def mapping(self, values: dict[Any, object]) -> Json:
         """An object if the keys allow it, and otherwise a list of pairs."""
-        plain = "$" not in values and all(type(key) is str and _is_plain(key) for key in values)
-        pairs = []
+        are_texts = _TEXT.issuperset(map(type, values))
+        plain = are_texts and "$" not in values and _is_plain(",".join(values))
+        tree: Json = {} if plain else []
         for key, value in values.items():
             try:
-                pairs.append([key if plain else self.write(key), self.write(value)])
+                if not plain:
+                    tree.append([self.write(key), self.write(value)])
+                elif value is None or (type(value) is str and value.isascii()):
+                    tree[key] = value
+                elif type(value) in _NESTED and not value:
+                    tree[key] = type(value)()
+                else:
+                    tree[key] = self.write(value)
             except _Refusal as refusal:
                 is_name = isinstance(key, str) and key.isidentifier()
                 refusal.steps.append(f".{key}" if is_name else f"[{reprlib.repr(key)}]")
                 raise
-        return dict(pairs) if plain else pairs
+        return tree
 
     def standard(self, tag: str, value: Any) -> Json:
         if form := FORMS.get(tag):
@@ -225,6 +236,7 @@ class _Reader:
         self.classes = classes
         self.lenient = lenient
         self.gone: set[str] = set()
+        self.layouts: dict[str, Layout] = {}  # by tag
 
     def read(self, tree: Json) -> Any:
         if type(tree) is list:
@@ -232,7 +244,11 @@ class _Reader:
         if type(tree) is not dict:
             return tree
         if "$" not in tree:
-            return dict(zip(tree, map(self.read, tree.values()), strict=True))
+            values = tree.copy()
+            for key, part in tree.items():
+                if type(part) in _NESTED:
+                    values[key] = self.read(part) if part else part.copy()
+            return values
         if tree["$"] == chunks.TAG:
             return self.read(chunks.split(tree))
         if self.classes.migrations.steps and (cls := self.behind(tree)):
@@ -259,12 +275,15 @@ class _Reader:
             raise
 
     def instance(self, tag: str, content: Any, tree: Json) -> object:
+        if (layout := self.layouts.get(tag)) and type(content) is dict:
+            return self.record(layout, content, tree)
         cls: Any = None if tag in self.gone else self.classes.find(tag)
         if cls is None:
             self.gone.add(tag)
             fix = "restore it, or declare it with compile(types=[...])"
             return self.changed(tag, content, f"which this graph does not declare; {fix}")
         if (layout := self.classes.layout(cls)) and isinstance(content, dict):
+            self.layouts[tag] = layout
             return self.record(layout, content, tree)
         try:
             if issubclass(cls, Flag) or is_url(cls):
@@ -276,17 +295,21 @@ class _Reader:
         return self.changed(tag, content, f"which no longer has the value {reprlib.repr(content)}")
 
     def record(self, layout: Layout, content: dict[str, Any], tree: Json) -> object:
-        values = dict(content)
-        if lost := [name for name in values if name not in layout.names]:
-            why: str | None = f"which no longer has the field {listing(lost)}"
-        elif len(values) < len(layout.names) and (new := layout.complete(values)):
-            why = f"whose new field {listing(new)} needs a default"
-        elif not (why := misfit(layout.cls, content, tree.get(LOOSE, _NO_NAMES))):
-            more = {k: dict(self.read(tree[k])) for k in ("attrs", "private", "extra") if k in tree}
-            return layout.join(values, more | {"set": tree.get("set", content)})
+        values, why = content, None
+        if tuple(content) != layout.order:
+            values = dict(content)
+            if lost := [name for name in values if name not in layout.names]:
+                why = f"which no longer has the field {listing(lost)}"
+            elif len(values) < len(layout.names) and (new := layout.complete(values)):
+                why = f"whose new field {listing(new)} needs a default"
+        if not (why := why or misfit(layout.cls, content, tree.get(LOOSE, _NO_NAMES))):
+            more = {"set": tree.get("set", content)}
+            for key in _BESIDE_FIELDS.intersection(tree):
+                more[key] = dict(self.read(tree[key]))
+            return layout.join(values, more)
         if self.lenient:
             return content
-        raise self.classes.migrations.refusal(layout.cls, str(why))
+        raise self.classes.migrations.refusal(layout.cls, why)
 
     def behind(self, tree: Json) -> type | None:
         """The class of a stored object, if that may have migrations to go through."""

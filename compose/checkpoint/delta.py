@@ -29,6 +29,8 @@ def diff(old: Json, new: Json, depth: int = 0) -> Json:
     patch: Json
     if type(old) is not type(new):
         return [new]
+    if not old or not new:  # There is nothing to keep.
+        return {} if old == new else [new]
     if type(new) is dict and depth < _DEPTH:
         patch = _diff_dict(old, new, depth + 1)
         changes = patch.get("set", {}).values()
@@ -43,7 +45,9 @@ def diff(old: Json, new: Json, depth: int = 0) -> Json:
             return [new]
         if len(old) > 16 and len(parts) == 2 and parts[0] == ["copy", 0, len(old)]:  # it only grew
             return {"parts": parts}
-        patch = {} if parts == [["copy", 0, len(old)]] or not (old or new) else {"parts": parts}
+        if len(parts) <= 3 and {"edit"} <= {part[0] for part in parts} <= {"edit", "copy"}:
+            return {"parts": parts}  # Each edit was worth its own patch.
+        patch = {} if parts == [["copy", 0, len(old)]] else {"parts": parts}
     elif is_same(old, new):
         return {}
     elif type(new) is str and (parts := _diff_text(old, new)):
@@ -94,7 +98,10 @@ def weight(tree: Json, limit: float = float("inf")) -> int:
     for item in tree.values() if type(tree) is dict else tree:
         if total > limit:
             break
-        total += len(item) + 3 if type(item) is str else weight(item, limit - total)
+        if type(item) is str:
+            total += len(item) + 3
+        else:
+            total += weight(item, limit - total) if item else 4
     return total
 
 
@@ -104,6 +111,8 @@ def is_same(a: Json, b: Json) -> bool:
         return True
     if type(a) is not type(b):
         return False
+    if not a:
+        return not b
     if type(a) is dict:
         return [*a] == [*b] and all(map(is_same, a.values(), b.values()))
     if type(a) is list:

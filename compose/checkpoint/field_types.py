@@ -26,9 +26,9 @@ def misfits(cls: type, values: Mapping[str, Any]) -> dict[str, Type]:
     """The fields whose values are not of their types, with those types."""
     found = {}
     for name, classes, empties, texts, accepts in _checks(cls):
-        value = values.get(name)
-        kind = type(value)
-        if kind in classes or (kind in empties and not value) or (kind is str and value in texts):
+        if type(value := values.get(name)) in classes:
+            continue
+        if (type(value) in empties and not value) or (type(value) is str and value in texts):
             continue
         if name in values and not accepts(value):
             found[name] = (types.fields(types.generic(cls)) or {})[name].type

@@ -39,7 +39,11 @@ class Repeats:
         if shape in self._template_numbers:
             number = self._template_numbers[shape]
             usual = self._templates[number]["v"]
-            own = {name: part for name, part in tree["v"].items() if not is_same(part, usual[name])}
+            own = {
+                name: part
+                for name, part in tree["v"].items()
+                if part is not usual[name] and not is_same(part, usual[name])
+            }
             tree = tree | {"$": number, "v": own}
         packed = {key: self.pack(item) for key, item in tree.items()}
         self._add_template(shape, tree)

@@ -14,6 +14,7 @@ from .model import Alias, Constant, Distinct, Instance, Tuple, Type, Union, Vari
 from .records import defaults, fields, is_named_tuple, is_validated
 
 _LIBRARIES = sys.stdlib_module_names | {"pydantic", "pydantic_core", "typing_extensions"}
+_set = object.__setattr__
 
 
 def parts(t: Type) -> tuple[Type, ...]:
@@ -88,7 +89,9 @@ class Layout:
     def __init__(self, cls: Any, names: Iterable[str]) -> None:
         self.cls = cls
         self.names = dict.fromkeys(names)
+        self.order = tuple(self.names)
         self.is_model = _is_model(cls)
+        self._is_tuple = is_named_tuple(cls)
 
     @staticmethod
     def of(cls: Any) -> "Layout | None":
@@ -108,14 +111,18 @@ class Layout:
         more: dict[str, Any] = {}
         if self.is_model:
             held = dict(vars(value))
-            more = {"private": value.__pydantic_private__, "extra": value.__pydantic_extra__}
-            more = {key: part for key, part in more.items() if part}
+            if private := value.__pydantic_private__:
+                more["private"] = private
+            if extra := value.__pydantic_extra__:
+                more["extra"] = extra
             if value.__pydantic_fields_set__ != self.names.keys():
                 more["set"] = sorted(value.__pydantic_fields_set__)
         else:
             state: Any = object.__getstate__(value) or {}
             held = {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state)
             held |= {name: getattr(value, name) for name in self.names if hasattr(value, name)}
+        if tuple(held) == self.order:
+            return held, more
         found = {name: held.pop(name) for name in self.names if name in held}
         if attrs := {name: part for name, part in held.items() if not self._is_cache(name)}:
             more["attrs"] = attrs
@@ -154,35 +161,50 @@ class Layout:
     def join(self, values: dict[str, object], more: dict[str, Any]) -> object:
         """The reverse of `split`. It runs no `__init__`, validator or `__post_init__`."""
         cls = self.cls
-        held = {name: values[name] for name in self.names if name in values}
-        if is_named_tuple(cls):
+        if tuple(values) == self.order:
+            held = values.copy()
+        else:
+            held = {name: values[name] for name in self.names if name in values}
+        if self._is_tuple:
             made, held = tuple.__new__(cls, held.values()), {}
         else:
             made = object.__new__(cls)
-        held |= more.get("attrs", {})
-        if self.is_model:
-            vars(made).update(held)
-            held = self._bookkeeping(more)
-        for name, part in held.items():
-            object.__setattr__(made, name, part)
+        if "attrs" in more:
+            held |= more["attrs"]
+        if not self.is_model:
+            for name, part in held.items():
+                _set(made, name, part)
+            return made
+        extra_slot, private_slot, allows_extra, has_private = self._traits
+        _set(made, "__dict__", held)
+        _set(made, "__pydantic_fields_set__", set(more.get("set", self.names)))
+        if extra_slot:
+            _set(made, "__pydantic_extra__", more.get("extra", {} if allows_extra else None))
+        if private_slot:
+            private = more.get("private")
+            private = self._with_defaults(private or {}) if has_private else private or None
+            _set(made, "__pydantic_private__", private)
         return made
 
-    def _bookkeeping(self, more: dict[str, Any]) -> dict[str, object]:
-        cls, private = self.cls, more.get("private", {})
-        for name, attribute in cls.__private_attributes__.items():
+    @cached_property
+    def _traits(self) -> tuple[bool, bool, bool, bool]:
+        """Whether a model has slots for extra fields and private attributes, and uses each."""
+        cls = self.cls
+        return (  # A root model has a constant None in place of a slot that it does not need.
+            cls.__pydantic_extra__ is not None,
+            cls.__pydantic_private__ is not None,
+            cls.model_config.get("extra") == "allow",
+            bool(cls.__private_attributes__ or cls.__pydantic_post_init__),
+        )
+
+    def _with_defaults(self, private: dict[str, object]) -> dict[str, object]:
+        for name, attribute in self.cls.__private_attributes__.items():
             if name not in private:
                 if attribute.default_factory:
                     private[name] = attribute.default_factory()
                 elif attribute.default is not sys.modules["pydantic_core"].PydanticUndefined:
                     private[name] = attribute.get_default()
-        allows = cls.model_config.get("extra") == "allow"
-        slots = {
-            "__pydantic_fields_set__": set(more.get("set", self.names)),
-            "__pydantic_extra__": more.get("extra", {} if allows else None),
-            "__pydantic_private__": private if private or cls.__pydantic_post_init__ else None,
-        }
-        # A root model has a constant None in place of a slot that it does not need.
-        return {name: part for name, part in slots.items() if getattr(cls, name) is not None}
+        return private
 
 
 def _is_model(cls: type) -> bool:

@@ -1,9 +1,10 @@
 """Converting a state again and again, at the cost of what changed in it."""
 
-from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import reduce
 from gc import get_referents
+from itertools import chain, filterfalse
 from operator import iadd, is_
 from typing import Any, NamedTuple
 
@@ -36,39 +37,42 @@ class Witness:
         self._contents: list[Any] = []
         self._coded: list[tuple[object, object]] = []  # each with its imprint
 
-    def watch(self, values: Collection[Any]) -> None:
+    def watch(self, values: Iterable[Any]) -> None:
         """Watch these as well, to any depth."""
-        watched, queue = self._watched, list(values)
-        holders = []
-        for value in queue:
-            cls = type(value)
-            if cls in ATOMS or id(value) in watched:
-                continue
-            if cls is tuple or cls is frozenset:
-                queue += value
-                continue
-            if cls in _COLLECTIONS and not value:
-                self._empty.append(value)
-            elif cls in _COLLECTIONS:
-                holders.append(value)
-                self._filled.append(value)
-                self._sizes.append(len(value))
-                if cls in MAPPINGS:
-                    self._mappings.append(value)
-                    self._keys += value
-                queue += value.values() if cls in MAPPINGS else value
-            elif cls is bytearray or codec_of(cls):
-                self._coded.append((value, _try_imprint(value)))
-            elif layout_of(cls):
-                # Python makes it on first use, which is no change.
+        while level := [value for value in values if type(value) not in ATOMS]:
+            by_class = defaultdict[type, list[Any]](list)
+            for value in level:
+                if (key := id(value)) not in self._watched:
+                    self._watched.add(key)
+                    by_class[type(value)].append(value)
+            inner: list[Any] = []
+            for cls, group in by_class.items():
+                inner += self._watch_alike(cls, group)
+            values = inner
+
+    def _watch_alike(self, cls: type, group: list[Any]) -> Iterable[Any]:
+        """Watch values of one class, and return their contents."""
+        if cls is tuple or cls is frozenset:
+            return chain.from_iterable(group)
+        if cls in _COLLECTIONS:
+            self._empty += filterfalse(None, group)
+            group = list(filter(None, group))
+            self._filled += group
+            self._sizes += map(len, group)
+            if cls in MAPPINGS:
+                self._mappings += group
+                self._keys += chain.from_iterable(group)
+        elif cls is bytearray or codec_of(cls):
+            self._coded += zip(group, map(_try_imprint, group), strict=True)
+            return ()
+        elif layout_of(cls):
+            for value in group:  # Python makes it on first use, which is no change.
                 getattr(value, "__dict__", None)
-                holders.append(value)
-                queue += get_referents(value)
-            else:
-                continue
-            watched.add(id(value))
-        self._holders += holders
-        self._contents += get_referents(*holders)
+        else:
+            return ()
+        self._holders += group
+        self._contents += (contents := get_referents(*group))
+        return contents
 
     def sees_change(self) -> bool:
         return (
