@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from inspect import isawaitable
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from types import ModuleType
@@ -15,9 +16,12 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from entrants import OURS, is_peer
+
 console = Console(highlight=False, markup=False)
 
-Trial = Callable[[], Awaitable[float]]  # does a job once, checks it, and gives its seconds
+# A trial does a job once, checks it, and gives its seconds. A long one gives those of each lap.
+Trial = Callable[[], Awaitable[float | list[float]]]
 Trials = Iterator[tuple[str, Trial]]  # of one library, by the name of the way
 TURN_SECONDS = 0.03
 
@@ -53,32 +57,48 @@ def check(result: object, expected: object) -> None:
         raise RuntimeError(f"the result is {result!r:.200}, not {expected!r:.200}")
 
 
-async def race(trials: Mapping[Any, Trial], rounds: int) -> dict[Any, float]:
-    """The seconds of each trial, in the best of its turns.
+async def race(
+    trials: Mapping[Any, Trial],
+    rounds: int,
+    is_close: Callable[[dict[Any, float]], bool] = lambda figures: False,
+) -> dict[Any, float]:
+    """The seconds of each trial in the best of its turns, or the mean of the best of each lap.
 
     Noise only ever adds time, so the best turn is the steadiest figure. The garbage collector stays
     on, as it is for users, but nobody pays for another's garbage or for the peers' modules. After
-    three rounds, whoever is far behind both us and the fastest peer sits the rest out.
+    three rounds, whoever is far behind both us and the fastest peer sits the rest out. While the
+    result `is_close`, the race goes on, for at most as many rounds again.
     """
-    best = dict.fromkeys(trials, float("inf"))
+    best: dict[Any, float] = {}
+    best_laps: dict[Any, list[float]] = {}
     gc.collect()
     gc.freeze()
-    for number in range(rounds):
+    for number in range(2 * rounds):
+        if number >= rounds and not is_close(best):
+            break
         for name, trial in trials.items():
             if number >= 3 and best[name] > 3 * _mark(best):
                 continue
-            gc.collect()
-            seconds, started = [], perf_counter()
-            while perf_counter() - started < TURN_SECONDS:
-                seconds.append(await trial())
-            best[name] = min(best[name], sum(seconds) / len(seconds))
+            laps = await _take_turn(trial)
+            best_laps[name] = list(map(min, laps, best_laps.get(name, laps)))
+            best[name] = fmean(best_laps[name])
     gc.unfreeze()
     return best
 
 
+async def _take_turn(trial: Trial) -> list[float]:
+    """The seconds of each lap. A quick trial is repeated, so that it pays for its collections."""
+    gc.collect()
+    repeats, started = [], perf_counter()
+    while not repeats or perf_counter() - started < TURN_SECONDS:
+        seconds = await trial()
+        repeats.append(seconds if isinstance(seconds, list) else [seconds])
+    return [fmean(lap) for lap in zip(*repeats, strict=True)]
+
+
 def _mark(best: Mapping[Any, float]) -> float:
-    ours = [seconds for name, seconds in best.items() if name[0] == "edgewise"]
-    peers = [t for name, t in best.items() if name[0] not in ("edgewise", "Plain Python")]
+    ours = [seconds for name, seconds in best.items() if name[0] == OURS]
+    peers = [seconds for name, seconds in best.items() if is_peer(name[0])]
     return max(*ours, min(peers, default=0))
 
 

@@ -9,11 +9,13 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-# Read when the peers are imported. Without these, two of them would report to their makers.
+# Read when the peers are imported. Without these, three of them would contact their makers.
+os.environ["PYDANTIC_AI_NO_VERSION_CHECK"] = os.environ["PYDANTIC_AI_NO_BANNER"] = "1"
 os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"
 for prefix in "LANGSMITH", "LANGCHAIN":
     os.environ[f"{prefix}_TRACING"] = os.environ[f"{prefix}_TRACING_V2"] = "false"
 
+SYNCED = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"
 STAGES = 5
 TOKENS = ["Owls ", "hunt ", "at ", "night."]
 
@@ -131,6 +133,5 @@ def kilobyte(number: int) -> str:
 def connect(path: Path) -> sqlite3.Connection:
     """A connection as durable as `SqliteCheckpointer`'s: each commit is synced to the disk."""
     db = sqlite3.connect(path, check_same_thread=False)
-    db.execute("PRAGMA journal_mode = WAL")
-    db.execute("PRAGMA synchronous = FULL")
+    db.executescript(SYNCED)
     return db

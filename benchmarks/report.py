@@ -2,32 +2,38 @@
 
 import os
 import platform
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from entrants import LIMIT, MODULES, OURS
-from jobs import Job
+from entrants import MODULES, OURS, is_peer
+from jobs import AGENT_JOBS, GRAPH_JOBS, JOBS, Job
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "benchmarks.md"
+CLOSE = 1.15  # A ratio within this factor of its must could be on the wrong side by noise alone.
 
 
 @dataclass(frozen=True)
 class Row:
     job: Job
-    figures: Mapping[tuple[str, str], float]  # by library and way
+    figures: Mapping[tuple[str, str], float]  # as the trials give them, by library and way
 
     def cost(self, library: str) -> float | None:
         """Our slowest way counts, and a peer's fastest."""
         costs = [cost for (name, _), cost in self.figures.items() if name == library]
         return (max if library == OURS else min)(costs, default=None)
 
+    def shown(self, cost: float | None) -> float | None:
+        """A cost in the job's unit."""
+        if cost is None:
+            return None
+        return 1 / (cost * self.job.scale) if self.job.rate else cost * self.job.scale
+
     @property
     def rival(self) -> str:
-        return min({name for name, _ in self.figures} - {OURS, LIMIT}, key=self.cost)
+        return min((name for name, _ in self.figures if is_peer(name)), key=self.cost)
 
     @property
     def ratio(self) -> float:
@@ -36,6 +42,10 @@ class Row:
     @property
     def met(self) -> bool:
         return self.ratio >= self.job.must
+
+    @property
+    def is_close(self) -> bool:
+        return 1 / CLOSE < self.ratio / self.job.must < CLOSE
 
     def __str__(self) -> str:
         aim = f", aim {self.job.aim:g}" if self.job.aim else ""
@@ -54,7 +64,7 @@ def versions() -> str:
 
 
 def number(figure: float | None) -> str:
-    return "–" if figure is None else f"{figure:,.0f}" if figure >= 10 else f"{figure:.2g}"
+    return "–" if figure is None else f"{figure:,.0f}" if figure >= 9.95 else f"{figure:.2g}"
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]], align: str = "--:") -> str:
@@ -62,25 +72,32 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]], align: str = "--:"
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def publish(rows: Sequence[Row], tables: dict[str, str]) -> None:
-    if rows:
-        cells = (
-            [
-                f"{row.job.title} ({row.job.unit})",
-                *(number(row.cost(name)) for name in MODULES),
-                f"**{row.ratio:.2g}**" if row.ratio < 10 else f"**{row.ratio:.0f}**",
-                f"{row.job.must:g}",
-                f"{row.job.aim:g}" if row.job.aim else "",
-            ]
-            for row in rows
-        )
-        tables["peers"] = table(["", *MODULES, "Ratio", "Must", "Aim"], cells)
-        tables["versions"] = versions()
-        draw(rows, PAGE.with_suffix(".svg"))
+def side_by_side(rows: Sequence[Row]) -> str:
+    """A table with a column for each library that has entered any of these rows."""
+    names = [name for name in MODULES if any(row.cost(name) for row in rows)]
+    cells = (
+        [
+            f"{row.job.title} ({row.job.unit})",
+            *(number(row.shown(row.cost(name))) for name in names),
+            f"**{number(row.ratio)}**",
+        ]
+        for row in rows
+    )
+    return table(["", *names, "Ratio"], cells)
+
+
+def publish(rows: Mapping[str, Row], tables: dict[str, str]) -> None:
+    """Rewrite each table of which every row was measured, and the chart if all were."""
+    for name, jobs in ("agents", AGENT_JOBS), ("graphs", GRAPH_JOBS):
+        if rows.keys() >= jobs.keys():
+            tables[name] = side_by_side([rows[job] for job in jobs])
+            tables["versions"] = versions()
+    if rows.keys() >= JOBS.keys():
+        draw([rows[job] for job in JOBS], PAGE.with_suffix(".svg"))
     text = PAGE.read_text("utf-8")
     for name, content in tables.items():
-        between = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        text = re.sub(between, f"\n{content}\n\n", text, count=1)
+        before, start, rest = text.partition(f"<!-- {name} -->")
+        text = f"{before}{start}\n\n{content}\n\n{rest[rest.index('<!-- end -->') :]}"
     PAGE.write_text(text, "utf-8")
 
 
@@ -89,7 +106,7 @@ def draw(rows: Sequence[Row], path: Path) -> None:
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "edgewise"})
-    axes = Figure(figsize=(8.5, 5), layout="constrained").subplots()
+    axes = Figure(figsize=(8.5, 7), layout="constrained").subplots()
     bars = axes.barh(
         [row.job.title.replace("`", "") for row in rows],
         [row.ratio - 1 for row in rows],

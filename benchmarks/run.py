@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import sys
 from importlib.metadata import PackageNotFoundError
+from time import perf_counter
 
 import conversation
 import growth
@@ -15,10 +16,15 @@ import reading
 import report
 from entrants import MODULES, library
 from harness import console, peak_bytes, race, show
-from jobs import JOBS, Job
+from jobs import AGENT_JOBS, GRAPH_JOBS, JOBS, Job
 
 TABLES = {"growth": growth, "conversation": conversation, "reading": reading, "mistakes": mistakes}
-SECTIONS = {"peers": list(JOBS), "all": [*JOBS, *TABLES]}
+SECTIONS = {
+    "agents": list(AGENT_JOBS),
+    "graphs": list(GRAPH_JOBS),
+    "peers": list(JOBS),
+    "all": [*JOBS, *TABLES],
+}
 
 
 async def compare(job: Job) -> report.Row:
@@ -28,10 +34,12 @@ async def compare(job: Job) -> report.Row:
     if job.memory:
         figures = {entrant: await peak_bytes(trial) for entrant, trial in trials.items()}
     else:
-        figures = await race(trials, job.rounds)
-    figures = {entrant: figure * job.scale for entrant, figure in figures.items()}
-    show({", ".join(filter(None, entrant)): cost for entrant, cost in figures.items()}, job.unit)
-    return report.Row(job, figures)
+        figures = await race(trials, job.rounds, lambda best: report.Row(job, best).is_close)
+    row = report.Row(job, figures)
+    show(
+        {", ".join(filter(None, name)): row.shown(cost) for name, cost in figures.items()}, job.unit
+    )
+    return row
 
 
 def main() -> int:
@@ -48,20 +56,25 @@ def main() -> int:
     except PackageNotFoundError as missing:
         sys.exit(f"{missing.name} is not installed: run the benchmarks with `make bench`")
 
-    rows, tables, met = [], {}, True
+    rows, tables, missed, began = {}, {}, [], perf_counter()
     for name in chosen:
         console.print(f"\n{JOBS[name].title if name in JOBS else name}", style="bold")
+        started = perf_counter()
         if name in JOBS:
-            rows.append(row := asyncio.run(compare(JOBS[name])))
-            console.print(str(row), style="green" if row.met else "red", soft_wrap=True)
-            met &= row.met
+            rows[name] = asyncio.run(compare(JOBS[name]))
+            outcome, met = str(rows[name]), rows[name].met
         else:
-            tables[name], passed = TABLES[name].measure()
-            console.print(tables[name], soft_wrap=True)
-            met &= passed
+            outcome, met = TABLES[name].measure()
+            tables[name] = outcome
+        console.print(outcome, style="green" if met else "red", soft_wrap=True)
+        console.print(f"It took {perf_counter() - started:.0f} s.", style="dim")
+        if not met:
+            missed.append(name)
     if arguments.publish:
-        report.publish(rows if len(rows) == len(JOBS) else [], tables)
-    return 0 if met else 1
+        report.publish(rows, tables)
+    verdict = f"MISSED: {', '.join(missed)}" if missed else "Every must is met"
+    console.print(f"\n{verdict}. It all took {(perf_counter() - began) / 60:.1f} minutes.")
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
 """The workloads of an agent, which calls one tool and then streams its answer to the caller.
 
-An entrant's `agent(tokens)` and `openai_agent(url)` give a `turn(messages)`, which yields the text
-of each token. Its `stored_agent(tokens)` gives a context manager of a path, which gives a
-`turn(messages, thread)`. `messages(pairs)` makes its own messages of roles and texts.
+A `turn(messages)` yields the text of each token. An entrant has these functions:
+
+- `messages(pairs)` makes its own messages from roles and texts.
+- `agent(tokens)` gives a `turn`.
+- `openai_agent()` gives a context manager of a URL, which gives a `turn`.
+- `stored_agent(tokens)` gives one of a path, whose `turn` also takes a thread's id.
+- `chats(tokens)` is the same, for the ways in which many turns can run at once.
 """
 
 import asyncio
@@ -18,7 +22,7 @@ from openai_server import serving
 TOKENS, LONG_HISTORY, THREADS, CHATS = 200, 200, 24, 200
 LAPS = 4  # the timed turns of each stored thread, which follow one that is not timed
 ADDED = 4  # the messages of a turn: the question, the call, its result and the answer
-OPENAI_TURNS = 8
+OPENAI_TURNS = 5
 
 
 async def gathered(tokens: AsyncIterator[str]) -> list[str]:
@@ -55,6 +59,19 @@ def through_openai(library: ModuleType, tokens: int = TOKENS) -> Trials:
     return ((name, partial(trial, connect)) for name, connect in ways(library, "openai_agent"))
 
 
+def nested(library: ModuleType, depth: int, *, on_disk: bool = False) -> Trials:
+    """The agent is `depth` graphs down. The first turn is not timed, as it makes the tables."""
+
+    async def trial():
+        with folder_on_disk() as folder:
+            path = folder / "chats.db" if on_disk else None
+            async with library.nested_agent(TOKENS, depth, path) as turn:
+                threads = [partial(turn, thread=name if on_disk else None) for name in "abc"]
+                return [await one_turn(library, each, [], TOKENS) for each in threads][1:]
+
+    yield "", trial
+
+
 def stored(
     library: ModuleType,
     threads: int = THREADS,
@@ -67,8 +84,8 @@ def stored(
 ) -> Trials:
     """In each lap, every thread takes a turn. The first lap brings the history, and is not timed.
 
-    The figure is for one turn: its CPU time, or with `at_once` its share of the time on the clock,
-    or with `size` its share of the files.
+    The figures are for a lap: its CPU time, or with `at_once` its time on the clock, or with `size`
+    its share of the files.
     """
     clock = perf_counter if at_once else process_time
 
@@ -94,8 +111,8 @@ def stored(
             async with open_store(folder / "chats.db") as turn:
                 seconds = [await lap(turn, number) for number in range(1 + laps)]
             if size:
-                return size_of(folder) / (1 + laps) / threads
-        return sum(seconds[1:]) / laps / threads
+                return size_of(folder) / (1 + laps)
+        return seconds[1:]
 
     found = ways(library, "chats" if at_once else "stored_agent", tokens)
     return ((name, partial(trial, open_store)) for name, open_store in found)

@@ -1,7 +1,7 @@
 """Each of our builders and modes, with default settings. The slowest counts."""
 
 import json
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from functools import partial
 from typing import Literal
 
@@ -271,6 +271,15 @@ def stored_agent(tokens):
 
 
 chats = stored_agent
+
+
+@asynccontextmanager
+async def nested_agent(tokens, depth, path):
+    app = ReActAgent(Model(tokens), [script.look_up])
+    for _ in range(depth):
+        app = Chain[list[Message]]().then(app)
+    with SqliteCheckpointer(path) if path else nullcontext() as store:
+        yield partial(spoken, app.compile(checkpointer=store))
 
 
 def openai_agent():
