@@ -19,6 +19,8 @@ Update_co = TypeVar("Update_co", covariant=True, default=Any)
 
 def name_of(target: object) -> object:
     """Return the name of a node handle or the value of an enum member, or else `target` itself."""
+    if type(target) is str:
+        return target
     if (name := getattr(target, "_node_name", None)) is not None:
         return name
     return target.value if isinstance(target, Enum) else target

@@ -23,7 +23,7 @@ from ..compile.blueprint import (
 from ..compile.handles import Expression, Node, as_handle
 from ..compile.lower.functions import passthrough
 from ..compile.lower.graphs import default_name
-from ..plan.sources import END, START, Const
+from ..plan.sources import END, START, Const, Ref
 from ..runtime.context import Context
 from .base import B, Compilable, Component, Fn, I, Later
 
@@ -158,10 +158,10 @@ def _lay_out(steps: list[_Step], blueprint: Blueprint) -> None:
 
     def add(spec: NodeSpec, base: str) -> str:
         name: Any = spec.name
-        if isinstance(name, str) and name in explicit:  # Lowering reports the duplicate.
-            blueprint.nodes.append(spec)
-            return add(replace(spec, name=None), name)
         if isinstance(name, str):
+            if name in explicit:  # Lowering reports the duplicate.
+                blueprint.nodes.append(spec)
+                return add(replace(spec, name=None), name)
             explicit.add(name)
         while spec.name is None and (name is None or name in taken):
             repeats[base] += 1
@@ -178,6 +178,12 @@ def _lay_out(steps: list[_Step], blueprint: Blueprint) -> None:
             fault = ("BAD_NODE", f"{step.kind}() has no nodes", "give it a dict of them")
             blueprint.faults.append((site.location, *fault))
             continue
+        if step.kind == "then":
+            name = add(step.nodes[None], default_name(step.nodes[None].node))
+            for tail in tails:
+                blueprint.links.append(LinkSpec("edge", tail, name, site))
+            tails = [Node(Ref(name))]
+            continue
         if step.kind in ("branch", "switch") and len(tails) > 1:  # a router has one source
             merge = add(NodeSpec(None, passthrough, {}, site), "merge")
             blueprint.links += (LinkSpec("edge", tail, merge, site) for tail in tails)
@@ -190,13 +196,12 @@ def _lay_out(steps: list[_Step], blueprint: Blueprint) -> None:
             tails = [as_handle(name)]
             continue
         names: dict[Any, Any] = {}
-        by_edge = step.kind == "then" or keyed
         for key, spec in step.nodes.items():
             if keyed and _is_const(spec.node):
                 names[key] = spec.node
                 continue
             names[key] = add(spec, str(key) if keyed and key else default_name(spec.node))
-            for tail in tails if by_edge else ():
+            for tail in tails if keyed else ():
                 blueprint.links.append(LinkSpec("edge", tail, names[key], site))
         if step.kind == "branch" or step.kind == "switch":
             narrow = step.kind == "branch"

@@ -84,7 +84,7 @@ class Wired(Compilable[I, O]):
     ) -> Node[Any, Any]:
         if node is OMITTED:
             name, node = self._name_for(name), name
-        self._open_record().nodes.append(node_spec(name, node, options, **own))
+        self._open_record().nodes.append(node_spec(name, node, options, own))
         return Node(Ref(name), self._owners)
 
     def _name_for(self, node: object) -> str:

@@ -119,14 +119,12 @@ def _is_ours(module: str) -> bool:
 def site_of(*callables: object) -> Site:
     """The user's calling line, with the locals of the functions that defined `callables`."""
     frame = _caller()
-    site = Site(f"{frame.f_code.co_filename}:{frame.f_lineno}")
     enclosing: dict[str, bool] = {}
     for fn in callables:
         fn = getattr(fn, "func", fn)
         enclosing |= _enclosing(str(getattr(fn, "__qualname__", None) or type(fn).__qualname__))
-    if enclosing:
-        site.scope = _locals(frame, enclosing)
-    return site
+    scope = _locals(frame, enclosing) if enclosing else None
+    return Site(f"{frame.f_code.co_filename}:{frame.f_lineno}", scope)
 
 
 @lru_cache
@@ -150,13 +148,16 @@ def _locals(frame: FrameType | None, enclosing: dict[str, bool]) -> Scope:
     return ChainMap(*found) if found else None
 
 
-def node_spec(name: object, node: object, options: Mapping[str, Any], **own: object) -> NodeSpec:
+def node_spec(
+    name: object, node: object, options: Mapping[str, Any], own: Mapping[str, object] = {}
+) -> NodeSpec:
     """`own` has the options that only this builder takes."""
     kept, callables = {}, [node]
-    for key, value in (*options.items(), *own.items()):
-        if key not in AddNodeOptions.__optional_keys__ and key not in own:
+    for key in options:
+        if key not in AddNodeOptions.__optional_keys__:
             known = ", ".join(sorted(AddNodeOptions.__optional_keys__))
             raise TypeError(f"a node has no option {key!r}; its options are {known}")
+    for key, value in ({**options, **own} if options else own).items():
         if value is not None:
             # A handle is made now, as the user may change a dict later.
             kept[key] = as_handle(value) if key == "input" else value

@@ -28,17 +28,18 @@ _FROZEN = {base: _frozen_subclass(base) for base in (Call, InputBinding, Link, P
 def freeze_plan(plan: Plan) -> None:
     for node in plan.nodes.values():
         freeze_node(node)
-    for link in *plan.links, *plan.broken:
-        _freeze((link, link.router, link.route_input))
-    _freeze([plan])
+    links = plan.links + plan.broken
+    _freeze([link.router for link in links] + [link.route_input for link in links])
+    _freeze([*links, plan])
 
 
 def freeze_node(node: PlanNode) -> None:
     """Freeze a node and its parts. A subgraph has been frozen by its own passes."""
     body, options = node.body, node.options
-    parts: list[object] = [node, node.into_body, node.into_post, node.from_fallback]
-    parts += node.input_binding, node.send_binding, node.merge_binding, *node.bindings
-    parts += options.pre, options.post
+    parts: list[object] = [
+        node, node.into_body, node.into_post, node.from_fallback, node.input_binding,
+        node.send_binding, node.merge_binding, options.pre, options.post, *node.bindings,
+    ]  # fmt: skip
     if type(body) is Function:
         parts += body.calls[False] + body.calls[True]
     elif type(body) is Each:
@@ -50,6 +51,6 @@ def freeze_node(node: PlanNode) -> None:
 
 
 def _freeze(parts: Iterable[Any]) -> None:
-    for part in parts:
-        if part and type(part) in _FROZEN:
+    for part in filter(None, parts):
+        if type(part) in _FROZEN:
             part.__class__ = _FROZEN[type(part)]

@@ -41,7 +41,7 @@ from .concat import (
 )
 from .constants import literals_in, of_value
 from .constructor import NOTHING, Constructor, Contents, Write, is_same, own_copy
-from .copying import copy_data, fields_of, overwrite
+from .copying import ATOMS, copy_data, fields_of, overwrite
 from .hints import parse
 from .instances import Layout, descendants, is_open, is_root, is_url, mentioned, parts
 from .mirror import Mirror, Witness
@@ -67,11 +67,12 @@ from .model import (
 )
 from .narrow import overlaps, split
 from .records import builder, defaults, fields, is_keyed, unresolved
-from .signatures import Signature, signature
+from .signatures import Signature, shape_of, signature
 from .values import checker, conversion_hint, explain
 
 __all__ = [
     "ANY",
+    "ATOMS",
     "NEVER",
     "NONE",
     "NOTHING",
@@ -136,6 +137,7 @@ __all__ = [
     "record",
     "register_codec",
     "register_concat",
+    "shape_of",
     "signature",
     "split",
     "substitute",

@@ -83,6 +83,11 @@ def parse(annotation: object, scope: Scope | None = None) -> Type:
     return _ATOMS.get(id(annotation)) or Reader({}, scope).read(annotation)
 
 
+def is_plain(hint: Any) -> bool:
+    """Whether `hint` is an ordinary class of a module, which means the same wherever it stands."""
+    return type(hint) in _SIMPLE_KINDS and "<locals>" not in hint.__qualname__
+
+
 def type_parameters(cls: type) -> tuple[Any, ...]:
     """The type variables that a class is generic in."""
     if model := vars(cls).get("__pydantic_generic_metadata__"):
@@ -239,7 +244,7 @@ class Reader:
         return evaluate(hint, partial(self._look_up, module))
 
     def _class(self, cls: type) -> Type:
-        if type(cls) in _SIMPLE_KINDS and "<locals>" not in cls.__qualname__:
+        if is_plain(cls):
             return _plain(cls)
         if cls is Missing:
             self.failures += 1

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, NewType, get_origin
 
 from .deferred import Scope, annotations_of, module_names, source_of
 from .generics import bindings_in, own_arguments
-from .hints import Reader, parse, type_parameters
+from .hints import Reader, is_plain, parse, type_parameters
 from .mocks import as_function, is_mock
 from .model import (
     ANY,
@@ -33,6 +33,7 @@ Slot = tuple[str, Kind, bool]  # a parameter's name and kind, and whether it is 
 _POSITIONAL = ("positional", "either")
 _KINDS: tuple[Kind, ...] = ("positional", "either", "args", "keyword", "kwargs")  # inspect's order
 _ONE_VALUE = (Param("value", ANY, True, "positional"),)
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _AWAITABLE = (abc.Awaitable, abc.Coroutine)
 
 
@@ -59,6 +60,18 @@ class Signature(NamedTuple):
 def signature(fn: Any, scope: Scope | None = None) -> Signature:
     """The signature of any callable. `scope` has more names for its postponed annotations."""
     return _read(fn, scope, None)
+
+
+def shape_of(fn: FunctionType) -> abc.Hashable | None:
+    """A key that only functions of the same signature share, or None if that takes reading it."""
+    code, hints = fn.__code__, annotations_of(fn)
+    if fn.__defaults__ or code.co_kwonlyargcount or code.co_flags & _STARRED:
+        return None
+    for hint in hints.values():
+        if not is_plain(hint):
+            return None
+    names = code.co_varnames[: code.co_argcount]
+    return names, code.co_posonlyargcount, code.co_flags, *hints.items()
 
 
 def method_signature(t: Instance, owner: type, fn: Any, bound: bool = True) -> Signature:

@@ -107,3 +107,26 @@ def test_a_blueprint_keeps_the_local_classes_but_no_other_local():
     again = runnable(app._spec.node)
     assert again.describe() == app.describe()
     assert again.sync.invoke([1, 2]) == [1, 2]
+
+
+def test_functions_of_one_signature_are_read_once_and_each_is_still_called():
+    def halve(value: int) -> int:
+        return value // 2
+
+    def less(value: int) -> int:
+        return value - 1
+
+    async def later(value: int) -> int:
+        return value + 10
+
+    def renamed(number: int) -> int:
+        return number * 3
+
+    def show(value: int) -> str:
+        return str(value)
+
+    app = Chain[int]().then(halve).then(less).then(later).then(renamed).then(show).compile()
+    assert app.sync.invoke(8) == "39"
+    specs = {name: node.input_spec for name, node in app._node.body.nodes.items()}
+    assert specs["halve"] is specs["less"]
+    assert list(specs["renamed"].parameters) == ["number"]

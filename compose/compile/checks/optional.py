@@ -7,7 +7,7 @@ those that are left at the root are reported. Each such read is also checked at 
 from collections.abc import Iterator, Mapping
 
 from ...errors import Diagnostic
-from ...plan.model import Each, Plan, PlanNode, every_node
+from ...plan.model import Each, Function, Plan, PlanNode, every_node
 from ...plan.sources import END, START
 from ...types import Type, fields, members
 from .changes import writes
@@ -30,7 +30,8 @@ def doubts_of(node: PlanNode) -> Iterator[Diagnostic]:
 def settle_doubts(topology: Topology, report: Report) -> Doubts:
     """Drop the doubts that this graph settles, and return those that an outer one may."""
     plan = topology.plan
-    nested = [(node, fault) for node in plan.nodes.values() for fault in doubts_of(node)]
+    outer = [n for n in plan.nodes.values() if type(n.body) is not Function or n.options.fallback]
+    nested = [(node, fault) for node in outer for fault in doubts_of(node)]
     if not nested and not report.optional_keys:
         return {}
     earlier, doubts = _Earlier(topology), {}

@@ -38,9 +38,13 @@ def check_state_readers(topology: Topology, schema: Schema, report: Report) -> N
     for name, node in plan.nodes.items():
         if name == END or not node.reads_state or not (binding := node.input_binding):
             continue
+        takes = node.input_spec
+        gets_state = binding.written is STATE and takes.how == "whole" and takes.type is not ANY
+        if gets_state and not node.options.fallback:  # Its annotation leaves no doubt.
+            continue
         links = topology.incoming[name]
         is_sure = any(not link.sends or name in (link.by_label or ()) for link in links)
-        check(node.input_spec, binding, repr(name), name, node.location, is_sure)
+        check(takes, binding, repr(name), name, node.location, is_sure)
         if (fallback := node.options.fallback) and (binding := binding.fallback_input):
             who = f"the fallback of {name!r}"
             check(fallback.input_spec, binding, who, name, node.location, is_sure)

@@ -3,7 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...plan.model import Body, Call, Each, Function, InputBinding, InputSpec, Link, Plan, PlanNode
+from ...plan.model import (
+    NO_OPTIONS,
+    Body,
+    Call,
+    Each,
+    Function,
+    InputBinding,
+    InputSpec,
+    Link,
+    Plan,
+    PlanNode,
+)
 from ...plan.sources import START, Ref, Source
 from ...types import (
     ANY,
@@ -96,6 +107,10 @@ def item_faults(name: str, each: Each, binding: InputBinding) -> list[Fault]:
 def check_state(plan: Plan, node: PlanNode, report: Report) -> None:
     """Check that the graph has the state that each part of a node asks for."""
     name, body, options = node.name, node.body, node.options
+    if type(body) is Function and options is NO_OPTIONS:
+        (invoke, stream), (collect, transform) = body.calls
+        if not (invoke.states or stream.states or collect.states or transform.states):
+            return
     report_error = report.at(name, node.location)
     for role, handler in ("pre", options.pre), ("post", options.post):
         if handler:

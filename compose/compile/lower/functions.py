@@ -1,7 +1,7 @@
 """Reads the signature of a function or component, to decide how it is called."""
 
 from collections import abc
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Hashable
 from dataclasses import replace
 from types import FunctionType
 from typing import Any, Final, TypeVar
@@ -27,6 +27,7 @@ from ...types import (
     parse,
     real_attribute,
     record,
+    shape_of,
     signature,
     union,
 )
@@ -72,13 +73,21 @@ def stand_in(takes: Type = ANY, gives: Type = NEVER) -> Function:
     return only(Call(_pass_value, "coroutine", InputSpec(takes), gives))
 
 
-def read_function(node: Any, who: str, scope: Scope, report_error: ReportError) -> Function:
+def read_function(
+    node: Any, who: str, scope: Scope, report_error: ReportError, seen: dict[Hashable, Call]
+) -> Function:
+    """`seen` has earlier calls by their shape, as most nodes of a graph share a few signatures."""
     if node is passthrough:
         value = read_call(_pass_value, who, None, report_error)
         chunks = read_call(_pass_chunks, who, None, report_error)
         return Function(((value, value), (value, chunks)), value.input_spec, value.output)
     if type(node) is FunctionType and not node.__dict__:
-        return only(read_call(node, who, scope, report_error))
+        if like := seen.get(shape := shape_of(node)):
+            return only(_direct_call(node, like.style, like.input_spec, like.output))
+        call = read_call(node, who, scope, report_error)
+        if shape and call.direct and not call.streams:
+            seen[shape] = call
+        return only(call)
     methods = [name for name in METHODS if callable(real_attribute(node, name))]
     if methods and not isinstance(node, type):
         calls = [read_call(getattr(node, name), who, scope, report_error, name) for name in methods]
@@ -171,7 +180,12 @@ def _from_value_to_value(fn: Any, found: Signature) -> Call | None:
         return None
     if class_of(takes) in _SPECIAL or class_of(found.returns) in _SPECIAL:
         return None
-    call = Call(fn, found.style, InputSpec(takes, "whole", {name: Field(takes)}), found.returns)
+    input_spec = InputSpec(takes, "whole", {name: Field(takes)})
+    return _direct_call(fn, found.style, input_spec, found.returns)
+
+
+def _direct_call(fn: Any, style: str, input_spec: InputSpec, output: Type) -> Call:
+    call, (name,) = Call(fn, style, input_spec, output), input_spec.parameters
     call.value_name, call.positional, call.direct = name, (name,), True
     return call
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from ...errors import Diagnostic, Path, file_and_line, show_location, suggest
 from ...plan.guards import constructor
-from ...plan.model import MAX_DEPTH, Arguments, Each, Function, InputSpec, Plan, PlanNode
+from ...plan.model import MAX_DEPTH, Arguments, Call, Each, Function, InputSpec, Plan, PlanNode
 from ...plan.sources import END, START
 from ...settings import check_count
 from ...types import ANY, Field, Type, fields, generic, is_mock, parse, record
@@ -97,6 +97,7 @@ class Lowering:
         self.blueprints: dict[Builder, Blueprint | EachBlueprint] = {}
         self.plans: dict[tuple[Blueprint, Type | None], Plan] = {}
         self.detached: dict[Builder, Detached] = {}
+        self.calls: dict[Hashable, Call] = {}  # the first of each shape of function
         self.open: list[Builder] = []  # the builders being lowered, outermost first
 
     def diagnostics(self) -> list[Diagnostic]:
@@ -128,7 +129,8 @@ class Lowering:
     ) -> PlanNode:  # fmt: skip
         """Whatever `add_node` takes, as a node without options."""
         if not isinstance(thing, _GRAPHS) or is_mock(thing):
-            return PlanNode(name, read_function(thing, repr(name), scope, report_error), "", thing)
+            body = read_function(thing, repr(name), scope, report_error, self.calls)
+            return PlanNode(name, body, "", thing)
         if thing in self.open:
             message = f"{name!r} is a graph that contains itself"
             report_error("BAD_NODE", message, "repeat with a cycle, or call the Runnable in a node")

@@ -128,8 +128,10 @@ class Links:
             hint = 'use an edge from each source, or DAG mode: trigger="all_predecessor"'
             report_error("BAD_EDGE", "first_of needs DAG mode, where nodes are skipped", hint)
         elif self.is_own(handle, report_error):
-            unknown = [name for name in source.nodes if not self.is_known(name, report_error)]
-            if not unknown:
+            are_known = True
+            for name in source.nodes:  # Each unknown one is reported.
+                are_known &= self.is_known(name, report_error)
+            if are_known:
                 return True
         self.plan.excused.update(source.nodes)
         return False

@@ -131,12 +131,13 @@ def _leading_only_to_end(plan: Plan) -> set[str]:
 
 
 def _read_and_write(node: PlanNode, schema: Schema, report_error: ReportError) -> None:
-    for key in (*(node.options.writes or ()), node.options.into):
+    options, fallback = node.options, node.options.fallback
+    for key in (*options.writes, options.into) if options.writes else (options.into,):
         if key is not None and key not in schema.fields:
             message = f"{node.name!r} writes {key!r}, but the state has no such field"
             report_error("UNKNOWN_FIELD", message, suggest(key, schema.fields))
-    options, fallback = node.options, node.options.fallback
-    for part in () if options.into or options.post else filter(None, [node, fallback]):
+    parts = (node, fallback) if fallback else (node,)
+    for part in () if options.into or options.post else parts:
         if isinstance(inner := part.body, Plan):
             if inner.schema and not inner.into:
                 part.parent_schema, part.shared_fields = schema, _fields_of(inner, inner.schema)
