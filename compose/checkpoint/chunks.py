@@ -5,6 +5,7 @@ Chunks that differ only in one text, as a model's tokens do, make one *part*. Th
 
     [tree, count]              that many equal chunks
     [tree, keys, "4,3,7"]      the text at `keys` in the tree is cut into pieces of these lengths
+    [tree, keys, "437"]        the same with one digit of base 36 for each, if all are that short
 
 "order" names the part of each chunk, and is left out if the parts simply follow each other.
 """
@@ -13,6 +14,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, compress, count, pairwise
 from operator import ne
+from string import ascii_lowercase, digits
 from types import NoneType
 from typing import Any
 
@@ -22,6 +24,7 @@ from .delta import Json
 
 TAG = "chunks"
 _OPEN_PARTS = 4  # So many streams may be interleaved, as in a dict join, and still be joined.
+_DIGITS = digits + ascii_lowercase
 _MOST_LEAVES = 4096  # A chunk may lead back to itself through an attribute that is not stored.
 _CONTENTS: dict[type, Callable[[Any], Iterable[Any]]] = {
     list: iter,
@@ -86,7 +89,9 @@ class _Part:
     def stored(self) -> Json:
         if self.slot < 0:
             return [self.tree, self.count]
-        lengths = ",".join(map(str, map(len, self.texts)))
+        sizes = list(map(len, self.texts))
+        are_short = max(sizes) < len(_DIGITS)
+        lengths = "".join([_DIGITS[n] for n in sizes]) if are_short else ",".join(map(str, sizes))
         return [_with_text(self.tree, self.keys, "".join(self.texts)), self.keys, lengths]
 
 
@@ -151,7 +156,9 @@ def _split_part(tree: Json, keys: Any, lengths: str = "") -> list[Json]:
     text = tree
     for key in keys:
         text = text[key]
-    ends = accumulate(map(int, lengths.split(",")), initial=0)
+    # A text is cut into two pieces at least, so the longer form always has a comma.
+    sizes = map(int, lengths.split(",")) if "," in lengths else map(_DIGITS.index, lengths)
+    ends = accumulate(sizes, initial=0)
     return [_with_text(tree, keys, text[start:end]) for start, end in pairwise(ends)]
 
 

@@ -6,6 +6,8 @@
                                             left out if keys were only added at the end
     {"parts": [part, ...]}                  a list or text, joined from ["copy", start, stop],
                                             ["add", items] and ["edit", index, patch]
+    {"in": [key, ...], ...}                 the rest of this patch is for the part that these keys
+                                            and indexes lead to, and nothing else changes
 
 Neither function changes a tree, and a result shares what it can with the arguments.
 """
@@ -33,20 +35,20 @@ def diff(old: Json, new: Json, depth: int = 0) -> Json:
         return {} if old == new else [new]
     if type(new) is dict and depth < _DEPTH:
         patch = _diff_dict(old, new, depth + 1)
-        changes = patch.get("set", {}).values()
-        kinds = set(map(type, changes))
+        changes = patch.get("set", {})
+        kinds = set(map(type, changes.values()))
         if kinds == {list} and len(changes) == len(new):  # nothing is kept
             return [new]
         if kinds == {dict} and "keys" not in patch:  # each part was worth its own patch
-            return patch
+            return _inside(*changes.popitem()) if len(changes) == 1 else patch
     elif type(new) is list and depth < _DEPTH:
         parts = _diff_list(old, new, depth + 1)
         if len(parts) == 1 and parts[0][0] == "add":
             return [new]
         if len(old) > 16 and len(parts) == 2 and parts[0] == ["copy", 0, len(old)]:  # it only grew
             return {"parts": parts}
-        if len(parts) <= 3 and {"edit"} <= {part[0] for part in parts} <= {"edit", "copy"}:
-            return {"parts": parts}  # Each edit was worth its own patch.
+        if len(parts) <= 3 and (edit := _only_edit(parts, len(old))):
+            return _inside(*edit)
         patch = {} if parts == [["copy", 0, len(old)]] else {"parts": parts}
     elif is_same(old, new):
         return {}
@@ -64,6 +66,8 @@ def apply(old: Json, patch: Json) -> Json:
         return new
     if patch == {}:
         return old
+    if "in" in patch:
+        return _apply_inside(old, patch["in"], {key: patch[key] for key in patch if key != "in"})
     if "set" in patch:
         new = old | {key: apply(old.get(key), part) for key, part in patch["set"].items()}
         return {key: new[key] for key in apply([*old], patch["keys"])} if "keys" in patch else new
@@ -118,6 +122,30 @@ def is_same(a: Json, b: Json) -> bool:
     if type(a) is list:
         return len(a) == len(b) and all(map(is_same, a, b))
     return bool(a == b)
+
+
+def _inside(key: str | int, patch: Json) -> Json:
+    """The patch for a dict or a list in which only the part at `key` changes, by `patch`."""
+    return patch | {"in": [key, *patch.get("in", ())]}
+
+
+def _apply_inside(old: Json, keys: list[str | int], patch: Json) -> Json:
+    if not keys:
+        return apply(old, patch)
+    new = old.copy()
+    new[keys[0]] = _apply_inside(old[keys[0]], keys[1:], patch)
+    return new
+
+
+def _only_edit(parts: list[Json], length: int) -> tuple[int, Json] | None:
+    """Return the index and the patch of an item, if a list of this length changes only there."""
+    for part in parts:
+        if part[0] == "edit":
+            at = part[1]
+            before = [["copy", 0, at]] if at else []
+            after = [["copy", at + 1, length]] if at + 1 < length else []
+            return (at, part[2]) if parts == [*before, part, *after] else None
+    return None
 
 
 def _diff_dict(old: dict[str, Json], new: dict[str, Json], depth: int) -> Json:

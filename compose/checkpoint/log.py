@@ -44,7 +44,7 @@ class _Mark(NamedTuple):
     position: int
     records: int
     needed: int
-    templates: int
+    templates: tuple[int, int]
     latest: _Latest
 
 
@@ -53,7 +53,7 @@ class Source(Protocol):
 
 
 class Log:
-    """Writes and reads one thread's records. Their keys "value" and "diff" are its concern.
+    """Writes and reads one thread's records. It alone reads "value", "diff" and "like".
 
     It keeps few of them, as each may hold a whole copy of a growing list.
     """
@@ -81,12 +81,12 @@ class Log:
         return self._bytes
 
     def _set_mark(self) -> None:
-        templates, latest = self._repeats.template_count, self._latest.copy()
+        templates, latest = self._repeats.template_counts, self._latest.copy()
         self._mark = _Mark(self._index, self._count, self._needed, templates, latest)
 
     def _go_back(self, mark: _Mark) -> None:
         _, self._count, self._needed, templates, self._latest = mark
-        self._repeats.keep_templates(templates)
+        self._repeats.keep_templates(*templates)
         self._mark = None
 
     @classmethod
@@ -153,7 +153,9 @@ class Log:
 
     def add(self, record: Record) -> None:
         """Append a record, whose value must not change afterwards."""
-        stored = dict(record)
+        head = record.copy()
+        head.pop("value", None)
+        stored = self._repeats.pack_head(head)
         if "value" in record and weight(record["value"], _SMALL) <= _SMALL:
             stored["value"] = self._repeats.pack(record["value"])
         elif "value" in record:
@@ -163,7 +165,6 @@ class Log:
             bases = dict(twins[:1] or (known[:1] if keys[0] in self._latest else known))
             diffs = [[self._count - place, diff(old, value)] for place, old in bases.items()]
             if diffs := [pair for pair in diffs if type(pair[1]) is dict]:
-                del stored["value"]
                 stored["diff"] = self._repeats.pack(
                     min(diffs, key=weight) if diffs[1:] else diffs[0]
                 )
@@ -239,12 +240,14 @@ class Log:
             self._set_mark()
         try:
             self._repeats.add_texts(entry.get("texts", ()))
-            for record in entry["records"]:
-                if "diff" in record:
-                    back, patch = self._repeats.unpack(record.pop("diff"))
+            for stored in entry["records"]:
+                body = {key: stored.pop(key) for key in ("diff", "value") if key in stored}
+                record = self._repeats.unpack_head(stored)
+                if "diff" in body:
+                    back, patch = self._repeats.unpack(body["diff"])
                     record["value"] = apply(self._base(record, self._count - back), patch)
-                elif "value" in record:
-                    record["value"] = self._repeats.unpack(record["value"])
+                elif body:
+                    record["value"] = self._repeats.unpack(body["value"])
                 if type(record["kind"]) is not str:
                     raise ValueError("a record has no kind")
                 self._keep(record)

@@ -1,4 +1,4 @@
-"""Leaves out of a log's values what they repeat: long texts, and the fields of objects.
+"""Leaves out of a log what it repeats: long texts, and the fields of objects and of records.
 
 Texts of `_LONG` characters or more are numbered from 0 as they appear, and are stored apart from
 the values. "@7" stands for the one with that number, and a text that starts with "@" gets a second.
@@ -7,8 +7,12 @@ Version 1 has each long text in the value where it first appears.
 The first object with a given class and given field names is a *template*. Templates are numbered
 from 0 as they end. A later such object has the template's number as its "$", and its "v" has only
 the fields that differ.
+
+Records are shortened in the same way, and numbered apart. The first with a given kind, path and
+keys is a template. A later one has its number as "like", its value, and the keys that differ.
 """
 
+import json
 from collections.abc import Iterable
 
 from .delta import Json, is_same
@@ -26,6 +30,33 @@ class Repeats:
         self._new_texts: list[str] = []
         self._templates: list[Json] = []
         self._template_numbers: dict[tuple[str, ...], int] = {}
+        self._heads: list[Json] = []  # the templates of records
+        self._head_numbers: dict[tuple[object, ...], int] = {}
+
+    def pack_head(self, head: dict[str, Json]) -> dict[str, Json]:
+        """Return the stored form of a record without its value, as a new dict."""
+        if (number := self._head_number(head)) is None:
+            return head.copy()
+        usual = self._heads[number]
+        own = {key: part for key, part in head.items() if not is_same(part, usual[key])}
+        return {"like": number} | own
+
+    def unpack_head(self, stored: dict[str, Json]) -> dict[str, Json]:
+        """The reverse of `pack_head`."""
+        if "like" in stored:
+            head: dict[str, Json] = self._heads[stored.pop("like")] | stored
+            return head
+        self._head_number(stored)
+        return stored.copy()
+
+    def _head_number(self, head: dict[str, Json]) -> int | None:
+        """Return the number of a record's template, or else make it one."""
+        # As JSON, a path is the same for its reader as for its writer, even with surrogates.
+        shape = head["kind"], json.dumps("/".join(head.get("path") or ())), *head
+        if (number := self._head_numbers.get(shape)) is None:
+            self._head_numbers[shape] = len(self._heads)
+            self._heads.append(head)
+        return number
 
     def pack(self, tree: Json) -> Json:
         """Return the stored form of a value or a patch."""
@@ -81,14 +112,17 @@ class Repeats:
         self._texts += texts
 
     @property
-    def template_count(self) -> int:
-        return len(self._templates)
+    def template_counts(self) -> tuple[int, int]:
+        return len(self._templates), len(self._heads)
 
-    def keep_templates(self, count: int) -> None:
-        """Forget all but the first `count` templates."""
-        while len(self._templates) > count:
+    def keep_templates(self, objects: int, records: int) -> None:
+        """Forget all but the first so many templates of objects and of records."""
+        while len(self._templates) > objects:
             self._templates.pop()
             self._template_numbers.popitem()
+        while len(self._heads) > records:
+            self._heads.pop()
+            self._head_numbers.popitem()
 
     def _number(self, text: str) -> int:
         # Texts that were read are hashed only now, which spares a process that never writes.
