@@ -157,7 +157,7 @@ class Journal:
                 self._finish(node_run, kind, None, of, encoded, reads)
             raise
         self._finish(node_run, kind, result, of, encoded, reads)
-        if flush or out:
+        if flush:
             await self.flush()
         return result
 
@@ -215,7 +215,8 @@ class Journal:
             state.begin(node_run, has_parts=not isinstance(node.body, Function))
 
         async def run(out: Pipe | None) -> Any:
-            output = await once(out, reads=reads, flush=False)
+            # Readers act on the end of a stream, except in a `StateGraph`, where a step comes next.
+            output = await once(out, reads=reads, flush=bool(out and not node.accept))
             if is_recorded and node.accept and not out:
                 node.accept(node, output)
             if node_run.parent and not node_run.parent.parent:

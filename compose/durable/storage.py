@@ -131,6 +131,7 @@ class Storage:
                 await self._stop(journal, error, status, audience)
                 raise
             if thread.state.run.get("unnamed") and not thread.state.submission:
+                await thread.flush()  # After a crash, a resume must not need what is deleted.
                 with suppress(RunError):  # The run has succeeded, whatever it leaves behind.
                     await delete_remote_threads(thread, self.node)
                 await thread.delete()

@@ -87,9 +87,9 @@ class Driver(Group):
     """One run of one graph. `graph` is the node run that it is the body of."""
 
     __slots__ = (
-        "busy", "graph", "in_caller_task", "needs_full_path", "out", "output", "pending_workers",
-        "pipes", "plan", "queue", "recorder", "run_node", "scheduler", "slots", "state",
-        "stopped", "stream_out",
+        "busy", "graph", "has_streams", "in_caller_task", "needs_full_path", "out", "output",
+        "pending_workers", "pipes", "plan", "queue", "recorder", "run_node", "scheduler", "slots",
+        "state", "stopped", "stream_out",
     )  # fmt: skip
 
     def __init__(
@@ -114,6 +114,7 @@ class Driver(Group):
         self.scheduler = self.make_scheduler(node)
         self.in_caller_task = True
         self.busy = 1  # the jobs under way, not counting those that only fill their streams
+        self.has_streams = False  # Until it has, every input is a whole value.
         # This also becomes true with the first stream.
         self.needs_full_path = bool(graph.run.hooks or graph.run.check_values or recorder)
         if graph.run.options and has_interceptors(graph):
@@ -137,7 +138,7 @@ class Driver(Group):
         start: Callable[[Any], Ready] = self.scheduler.start
         if type(value) is Stream:
             value, start = value.split(self.plan.start.readers), self.scheduler.start_streaming
-            self.needs_full_path = True
+            self.needs_full_path = self.has_streams = True
         try:
             if not self.graph.parent:
                 await checkpoint_if_cancelled()
@@ -224,7 +225,7 @@ class Driver(Group):
                     if not isinstance(job, Fill):
                         scheduler.stopped(job, error)
                     raise
-                if self.recorder:
+                if self.recorder and not await self.shares_next_commit(job, ready):
                     await self.recorder.step(graph, ready)
             elif type(job) is Job and job.node.direct_call:
                 state = self.state if self.busy == 1 else self.state_for(job)
@@ -238,6 +239,19 @@ class Driver(Group):
             if next(job_count) % JOBS_PER_YIELD == 0:
                 await checkpoint()
         return ()
+
+    async def shares_next_commit(self, done: Task, ready: Sequence[Task]) -> bool:
+        """Whether another commit follows this work at once, before any node can start."""
+        if self.plan.schema and (isinstance(done, Fill) or _is_end(done)):
+            return True  # The `Gather` of the same stream reports it.
+        if self.graph.parent or self.graph.run.detached:
+            return False
+        if self.busy == 2 and self.out and not ready:
+            await checkpoint()  # The other job may be END, with only a stream's end to see.
+        if self.busy > 1 or (not self.in_caller_task and (self.stopped or self.pipes)):
+            return False
+        # Only the run's end is left to record, unless END has to wait for the caller to read.
+        return not ready or (not self.out and all(map(_is_end, ready)))
 
     def perform(self, work: Task) -> Awaitable[Sequence[Task]]:
         """Do any kind of work on the full path, and return what is ready after it."""
@@ -347,7 +361,7 @@ class Driver(Group):
         async def compute(out: Pipe | None) -> Any:
             head = out.tail if out and node.accept else None
             try:
-                if self.needs_full_path or chunks or node.options.fallback:
+                if self.has_streams or chunks or node.options.fallback:
                     binding, outputs = node_run.origin = await origin_of(job)
                     run = partial(self.run_node, node_run, node, stream_out)
                     output = await pass_input(binding, outputs, chunks, lambda v: run(v, out), out)
@@ -371,7 +385,7 @@ class Driver(Group):
         if self.in_caller_task and self.out and self.output.takes_at_once(ready, stream):
             await stream.forward_to(self.out, produce=once)
             return ready[:-1]
-        self.needs_full_path = True
+        self.needs_full_path = self.has_streams = True
         return Fill(job, pipe, once), *ready
 
     async def fill(self, job: Job, pipe: Pipe, produce: Producer) -> Ready:
@@ -425,6 +439,10 @@ class Driver(Group):
             self.node_run_of(job).annotate_error(error)
             raise
         return self.scheduler.finished(job, output)
+
+
+def _is_end(work: Task) -> bool:
+    return isinstance(work, Job) and work.node.name == END
 
 
 class GraphOutput:
