@@ -28,12 +28,6 @@ class Classes:
     def __init__(self, declared: Iterable[Type], migrations: Migrations = NO_MIGRATIONS) -> None:
         self.declared, self.migrations = tuple(declared), migrations
         self._known: dict[str, type] = {}
-        self._layouts: dict[type, Layout | None] = {}
-
-    def layout(self, cls: type) -> Layout | None:
-        if cls not in self._layouts:
-            self._layouts[cls] = Layout.of(cls)
-        return self._layouts[cls]
 
     def find(self, tag: str, expected: type | None = None) -> type | None:
         """The class that `tag` names. A surprise prompts a new look: classes load at any time."""

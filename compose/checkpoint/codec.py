@@ -10,11 +10,13 @@ import reprlib
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from enum import Enum, Flag
+from functools import lru_cache
 from math import isfinite
 from typing import Any, TypeAlias
 
 from ..errors import RunError, listing, with_article
 from ..types import ClassCodec, Layout, Type, codec_named, codec_of, generic, is_url
+from ..types.copying import layout_of
 from . import chunks
 from .classes import Classes, tag_of
 from .field_types import LOOSE, misfit, misfits
@@ -26,6 +28,7 @@ __all__ = ["Codec", "Json", "Writer"]
 Json: TypeAlias = Any
 
 MAX_DEPTH = 100
+_WIDER_CODECS = 64
 _NONE: Mapping[int, Json] = {}
 _NO_NAMES: Mapping[str, str] = {}
 _TEXT = frozenset([str])
@@ -41,15 +44,19 @@ class Codec:
     def __init__(self, declared: Iterable[Type], migrations: Migrations = NO_MIGRATIONS) -> None:
         self._classes = Classes(dict.fromkeys(declared), migrations)
         self.migrations = migrations
+        # A new codec would look for its classes again, at each inner call of each run.
+        self._with_types = lru_cache(_WIDER_CODECS)(self._wider)
 
     def extended(self, more: Iterable[Type], steps: Steps | None = None) -> "Codec":
         """A codec that knows these types as well, and the migrations of further classes."""
-        migrations = self.migrations
-        if steps and not steps.keys() <= migrations.steps.keys():
-            migrations = Migrations({**steps, **migrations.steps}, migrations)
-        wider = Codec([*self._classes.declared, *more], migrations)
-        is_wider = len(wider._classes.declared) > len(self._classes.declared)
-        return wider if is_wider or migrations is not self.migrations else self
+        if steps and not steps.keys() <= self.migrations.steps.keys():
+            migrations = Migrations({**steps, **self.migrations.steps}, self.migrations)
+            return Codec([*self._classes.declared, *more], migrations)
+        return self._with_types(tuple(more))
+
+    def _wider(self, more: tuple[Type, ...]) -> "Codec":
+        wider = Codec([*self._classes.declared, *more], self.migrations)
+        return wider if len(wider._classes.declared) > len(self._classes.declared) else self
 
     def of_root(self) -> "Codec":
         """This codec without the migrations that inner calls have added."""
@@ -195,7 +202,7 @@ class Writer:
 
     def instance(self, value: Any) -> Json:
         cls = type(value)
-        if layout := self.classes.layout(cls):
+        if layout := layout_of(cls):
             tag, (fields, more) = self.tag(value), layout.split(value)
             tree = {"$": tag, "v": self.mapping(fields)}
             for key, part in more.items():
@@ -282,7 +289,7 @@ class _Reader:
             self.gone.add(tag)
             fix = "restore it, or declare it with compile(types=[...])"
             return self.changed(tag, content, f"which this graph does not declare; {fix}")
-        if (layout := self.classes.layout(cls)) and isinstance(content, dict):
+        if (layout := layout_of(cls)) and isinstance(content, dict):
             self.layouts[tag] = layout
             return self.record(layout, content, tree)
         try:
@@ -316,14 +323,14 @@ class _Reader:
         if ":" not in tree["$"] or tree["$"] in self.gone or type(tree["v"]) is not dict:
             return None
         cls = self.classes.find(tree["$"])
-        stamps = cls and self.classes.layout(cls) and self.classes.migrations.stamps_of(cls)
+        stamps = cls and layout_of(cls) and self.classes.migrations.stamps_of(cls)
         return cls if stamps and stamps != tree.get(STAMPS) else None
 
     def migrated(self, cls: type, tree: Json) -> object:
         def decode(part: Json, *, lenient: bool) -> object:
             return (self if lenient == self.lenient else _Reader(self.classes, lenient)).read(part)
 
-        layout, extra = self.classes.layout(cls), tree.get("extra")
+        layout, extra = layout_of(cls), tree.get("extra")
         assert layout
         trees = tree["v"] | (extra if type(extra) is dict else {})
         stamps, migrations = tree.get(STAMPS, {}), self.classes.migrations

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from ..types import ClassCodec
+from ..types.copying import layout_of
 from .classes import Classes
 from .codec import Json, Writer
 
@@ -57,6 +58,8 @@ class _Sketcher(Writer):
         return sha256(json.dumps(self.write(value)).encode()).hexdigest()[:16]
 
     def write(self, value: Any) -> Json:
+        if value is None:
+            return None
         try:
             return super().write(value)
         except Exception:
@@ -64,6 +67,9 @@ class _Sketcher(Writer):
             return {"$": type(value).__name__}
 
     def mapping(self, values: dict[Any, object]) -> Json:
+        if all(type(key) is str and key.isascii() and key.isidentifier() for key in values):
+            # Names sort as their pairs would in JSON, which would take far longer to make.
+            return sorted([[name, self.write(value)] for name, value in values.items()])
         return sorted(map(self.items, values.items()), key=json.dumps)
 
     def coded(self, codec: ClassCodec, value: object) -> Json:
@@ -73,7 +79,7 @@ class _Sketcher(Writer):
 
     def instance(self, value: Any) -> Json:
         cls, tree = type(value), super().instance(value) | {"set": None}
-        if cls not in self.met and (layout := self.classes.layout(cls)):
+        if cls not in self.met and (layout := layout_of(cls)):
             self.met[cls] = list(layout.names)
         if omitted := self.omitted.get(cls):
             pairs = ([omitted.get(name, name), part] for name, part in tree["v"])

@@ -2,7 +2,7 @@
 
 import operator
 import random
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import AsyncIterator
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -231,3 +231,39 @@ async def test_a_change_by_a_paused_node_is_not_stored_with_its_sibling():
     await pause(app)
     await go(app, Resume("ok"))
     assert (await app.threads.get("t")).state == Seen([1])
+
+
+def rename(held):
+    held["b"] = held.pop("a")
+
+
+@pytest.mark.parametrize(
+    ("held", "change"),
+    [
+        ({"a": None}, rename),
+        ({"a": 1}, lambda held: held.update(a=True)),
+        ([[1, 1], [1]], lambda held: held[1].append(held[0].pop())),
+        ([[1], [1, 1]], lambda held: held[0].append(held[1].pop())),
+        (([], {}), lambda held: held[1].update(a=1)),
+        (OrderedDict(a=0, b=0), lambda held: held.move_to_end("a")),
+        ({1, 2}, lambda held: held.symmetric_difference_update({2, 3})),
+        (deque([1, 2]), deque.rotate),
+        (bytearray(b"ab"), bytearray.reverse),
+        (Seen(), lambda held: held.items.append(1)),
+    ],
+)
+async def test_the_slightest_change_to_a_restored_item_is_stored(held, change):
+    class Box(TypedDict):
+        items: Annotated[list[Any], operator.add]
+
+    def touch(items: list[Any]) -> dict:
+        if len(items) == 2:
+            change(items[0])
+        return {}
+
+    graph = StateGraph[Box]()
+    graph.add_edges(START, graph.add_node("touch", touch), END)
+    app = kept(graph, types=[Seen])
+    await go(app, {"items": [held]})
+    state = await go(app, {"items": [None]})
+    assert repr((await app.threads.get("t")).state) == repr(state) != repr({"items": [held, None]})

@@ -52,4 +52,4 @@ async def test_a_worker_serves_the_stored_message_and_refuses_a_newer_one(client
 
 def ticket_of(store, thread_id):
     records = [record for entry in store.read(thread_id) for record in json.loads(entry)["records"]]
-    return next(record["id"] for record in records if record["kind"] == "ticket")
+    return next(record["id"] for record in records if record.get("kind") == "ticket")
