@@ -40,6 +40,8 @@ class ClassSchema(Schema):
         self.defaults = defaults(state)
         self.rules = {name: constructor.rules(name) for name in self.fields}
         self.holds = {name: checker(field.type) for name, field in self.fields.items()}
+        # The classes of the values that need no validation, by field.
+        self.unchanged = {n: validation.unchanged_class(n) for n in self.plain if validation}
         for name, field in self.fields.items():
             if validation and validation.converts(name) and field.change is field.type:
                 self.fields[name] = replace(field, change=ANY)
@@ -76,6 +78,9 @@ class ClassSchema(Schema):
         """What the state holds after one step's changes. `others` are inputs that are no fields."""
         if old.fields and not (self.validation or self.constructor.has_hooks):
             return Contents(self.fold(old.fields, writers), old.hidden, old.given)
+        if 0 < len(old.fields) == len(self.fields) and not others and self._are_valid(writers):
+            given = old.given.union([key for _, changes in writers for key, _ in changes])
+            return Contents(self.fold(old.fields, writers), old.hidden, given)
         by_field: dict[str, list[tuple[str, Change]]] = {}
         for who, changes in writers:
             for change in changes:
@@ -166,6 +171,11 @@ class ClassSchema(Schema):
         if missing := [name for name in needed if name not in names]:
             problem = f"the state {self.type} needs {listing(missing)}"
             raise RunError("MISSING_INPUT", f"{problem}: put it in the input, or give it a default")
+
+    def _are_valid(self, writers: Iterable[Writer]) -> bool:
+        """Whether the class would take all these changes as they are, and run none of its code."""
+        classes = self.unchanged
+        return all(type(v) is classes.get(key) for _, changes in writers for key, v in changes)
 
     def _is_ready(self, change: Change) -> bool:
         """Whether a change can be applied before it is validated."""

@@ -45,19 +45,21 @@ class Pregel(Scheduler):
 
     def finished(self, job: Job, output: Any) -> Ready:
         job.output = output
+        if len(self.jobs) == 1 and (link := job.node.only_link):
+            self.settle()
+            outputs = {link.origin: output}
+            if link.router:  # The step stays open for it.
+                self.add_route_job(link, outputs)
+                return self.route_jobs
+            if link.kind == "edge":
+                return self.step_to(link, link.targets[0], outputs)
+            if target := self.named_target(link, output):
+                return self.step_to(link, target, outputs)
+            return self.deliver()
         self.open -= 1
         if self.open:
             return ()
         self.settle()
-        if (link := job.node.only_link) and len(self.jobs) == 1:
-            outputs = {link.origin: output}
-            if link.kind == "edge":
-                return self.step_to(link, link.targets[0], outputs)
-            if link.kind == "goto" and (target := self.named_target(link, output)):
-                return self.step_to(link, target, outputs)
-            self.fire(link, outputs)
-            self.open = len(self.route_jobs)
-            return self.route_jobs or self.advance()
         if not self.plan.pauses_after:
             return self.deliver()
         pauses = [PauseAfter(job) for job in self.jobs if job.node.options.interrupt_after]
@@ -119,7 +121,9 @@ class Pregel(Scheduler):
         else:
             self.add_route_job(link, outputs)
 
-    def add_route_job(self, link: Link, outputs: Outputs) -> None:
+    def add_route_job(self, link: Link, outputs: dict[str, Any]) -> None:
+        if link.reads:
+            outputs[START] = self.latest[START]
         visit = self.fired[link] = self.fired.get(link, 0) + 1
         self.route_jobs.append(RouteJob(link, outputs, visit))
 

@@ -12,11 +12,13 @@ from ..control import Command, Overwrite
 from ..errors import GraphWarning, RunError, note, suggest
 from ..types import (
     ANY,
+    ATOMS,
     Field,
     Type,
     checker,
     class_of,
     explain,
+    generic,
     is_keyed,
     signature,
 )
@@ -109,6 +111,11 @@ class Schema:
         self.unresolved = {name: f.text for name, f in declared.items() if f.text and f.type is ANY}
         # The fields that are known to have no reducer.
         self.plain = {n for n, f in self.fields.items() if not f.reducer} - self.unresolved.keys()
+        self.atoms = {  # The class of each field that takes any number, or any text.
+            name: cls
+            for name, field in self.fields.items()
+            if (cls := class_of(field.change)) and cls in ATOMS and field.change == generic(cls)
+        }
         self.is_dict = is_keyed(state)
         self.defaults: Collection[str] = ()  # the fields that have one
         # If fields have aliases: those, and what gives a mapping of changes the fields' names.
@@ -146,6 +153,8 @@ class Schema:
     def check(self, changes: Iterable[Change], who: str, writes: Collection[str] | None) -> None:
         for change in changes:
             key, value = change
+            if type(value) is self.atoms.get(key) and writes is None:
+                continue
             field = self.fields.get(key)
             if field is None:
                 raise self.unknown(who, key)

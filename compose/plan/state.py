@@ -125,6 +125,10 @@ class StateScheduler(Pregel):
 
     def settle(self) -> None:
         self.folds += 1
+        if len(self.jobs) == 1 and not (self.on_step or self.shared or self.holder.pending):
+            job = self.jobs[0]  # Only a recorded run replays, and that has `on_step`.
+            self.apply([(job.node.label, job.node.changes_in(self.schema, job.output))])
+            return
         authors, writers = [], []
         for job in self.jobs:
             changes = job.node.changes_in(self.schema, job.output)
@@ -159,7 +163,6 @@ class StateScheduler(Pregel):
         if link.kind == "branch":
             # A router sees only the state, so it runs once however often its node ran in the step.
             if not (self.route_jobs and any(each.link is link for each in self.route_jobs)):
-                outputs[START] = self.latest[START]
                 self.add_route_job(link, outputs)
         elif link.kind == "edge":
             target = link.targets[0]
@@ -178,7 +181,7 @@ class StateScheduler(Pregel):
 
     def named_target(self, link: Link, output: Any) -> str | None:
         """A choice that is reported or recorded needs its `RouteJob`."""
-        if type(output) is not Command or self.on_step:
+        if link.kind != "goto" or type(output) is not Command or self.on_step:
             return None
         name = output.goto
         return name if type(name) is str and name in link.bindings else None

@@ -127,7 +127,11 @@ class NodeRun:
 
     @property
     def path(self) -> Path:
-        return tuple(node_run.name for node_run in self.lineage())
+        names, node_run = [], self
+        while node_run.parent:
+            names.append(node_run.name)
+            node_run = node_run.parent
+        return tuple(names[::-1])
 
     @property
     def options(self) -> list[object]:
@@ -169,7 +173,7 @@ class NodeRun:
         """Copies of `value` and of the state, which an event does not share with the run."""
         if self.state is None:
             return copy_data(value), None
-        return self.state.copied_with(value, may_reuse=self.one_of_many)
+        return (self.state.base or self.state).copied_with(value, may_reuse=self.one_of_many)
 
     def emit(self, event: Event) -> None:
         """Send an event to the run's listeners."""

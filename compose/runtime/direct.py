@@ -12,7 +12,7 @@ from typing import Any
 
 from anyio.lowlevel import checkpoint
 
-from ..plan.model import Call, PlanNode
+from ..plan.model import Arguments, Call, PlanNode
 from ..plan.scheduler import Job, Ready, RouteJob, Scheduler, Targets
 from .calls import begin, isolated
 from .context import CURRENT, NodeRun
@@ -29,34 +29,36 @@ job_count = count(1)  # It counts for all runs together, as short ones may be ca
 async def run_on_loop(
     graph: NodeRun, state: State | None, scheduler: Scheduler, ready: Ready, is_alone: bool
 ) -> Ready:
-    """Run the first of `ready`, an async node or a router, and return what is ready then.
+    """Run the one job in `ready`, an async node or a router, and return what is ready then.
 
     If the graph has no other task, this goes on for as long as one such job follows another.
     """
-    job = ready[0]
+    (job,) = ready
     while True:
-        if type(job) is Job and (call := (node := job.node).direct_call):
-            node_run = NodeRun(graph.run, graph, node.name, job.visit, state)
-            try:
-                value = job.input_binding.get(job.outputs) if job.input_binding else value_for(job)
-                output = await isolated(node_run, begin(node_run, call, value))
-                if node.accept or node_run.tallies:
-                    _check(node_run, node, output)
-            except Exception as error:
-                node_run.annotate_error(error)
-                raise
-            finally:
-                node_run.finished = True
-            ready = scheduler.finished(job, output)
-            if is_alone and next(job_count) % JOBS_PER_YIELD == 0:
-                await checkpoint()
-        elif type(job) is RouteJob and job.link.is_direct:
+        if type(job) is RouteJob and job.link.is_direct:
             ready = scheduler.routed(job, _route(graph, state, job))
-        else:
+            if not is_alone or len(ready) != 1:
+                return ready
+            (job,) = ready
+        if type(job) is not Job or not (call := (node := job.node).direct_call):
             return ready
+        node_run = NodeRun(graph.run, graph, node.name, job.visit, state)
+        try:
+            value = job.input_binding.get(job.outputs) if job.input_binding else value_for(job)
+            output = await isolated(node_run, begin(node_run, call, value))
+            if node.accept or node_run.tallies:
+                _check(node_run, node, output)
+        except Exception as error:
+            node_run.annotate_error(error)
+            raise
+        finally:
+            node_run.finished = True
+        ready = scheduler.finished(job, output)
         if not is_alone or len(ready) != 1:
             return ready
-        job = ready[0]
+        (job,) = ready
+        if not next(job_count) % JOBS_PER_YIELD:
+            await checkpoint()
 
 
 async def run_in_thread(
@@ -100,8 +102,8 @@ def _route(graph: NodeRun, state: State | None, job: RouteJob) -> Targets:
     assert link.route_input
     try:
         choice = link.route_input.get(job.outputs)
-        if link.router:
-            choice = _call(node_run, link.router, choice)
+        if router := link.router:
+            choice = _call(node_run, router, choice)
             if link.reads and state and is_altered(state):
                 check_router(state)
             if type(choice) is str and (target := link.arms.get(choice)) in link.bindings:
@@ -119,6 +121,8 @@ def _call(node_run: NodeRun, call: Call, value: Any) -> Any:
     run = copy_context().run
     run(CURRENT.set, node_run)
     try:
+        if call.direct and type(value) is not Arguments:
+            return run(call.fn, value)
         return run(begin, node_run, call, value)
     except StopIteration as error:  # Python would replace it later, and so lose its notes.
         raise RuntimeError("coroutine raised StopIteration") from error
@@ -131,7 +135,7 @@ def _check(node_run: NodeRun, node: PlanNode, output: Any) -> None:
     """Check the calls that a node made under a `retry`, and its changes to the state."""
     if node_run.run.calls:
         node_run.run.calls.check_complete(node_run)
-    if node.accept:
-        node.accept(node, output)
-        if node_run.state and is_altered(node_run.state):
-            check_node(node_run.state, node, [output])
+    if accept := node.accept:
+        accept(node, output)
+        if (state := node_run.state) and is_altered(state):
+            check_node(state, node, [output])

@@ -19,7 +19,7 @@ from ..plan.model import Plan, PlanNode
 from ..plan.pending import Update, Visit
 from ..plan.schema import Schema, Values
 from ..plan.sources import START, STATE, Outputs
-from ..types import Mirror, copy_data, fields_of
+from ..types import ATOMS, Mirror, copy_data, fields_of
 from .loan import Loan
 
 _ABSENT: Any = object()
@@ -92,13 +92,14 @@ class State:
 
     def copied_with(self, value: Any, *, may_reuse: bool) -> tuple[Any, Any]:
         """Return copies of `value` and of the state for an event, sharing the unchanged parts."""
-        if self.base:
-            return self.base.copied_with(value, may_reuse=may_reuse)
         if may_reuse and self._copy[0] is self.value:
             return copy_data(value), self._copy[1]
-        self._mirror = self._mirror or Mirror(lambda part, _: copy_data(part))
-        fields = fields_of(self.value)
-        known = {id(fields[name]): part for name, part in self._mirror.of(fields).items()}
+        fields = fields_of(self.value).copy()  # A thread may be changing the original.
+        parts = {name: part for name, part in fields.items() if type(part) not in ATOMS}
+        known: dict[int, Any] = {}
+        if parts:
+            self._mirror = self._mirror or Mirror(lambda part, _: copy_data(part))
+            known = {id(parts[name]): part for name, part in self._mirror.of(parts).items()}
         self._copy = self.value, copy_data(self.value, known)
         return copy_data(value, known), self._copy[1]
 
@@ -115,7 +116,7 @@ class State:
 
 def own_view(state: State, outputs: Outputs) -> tuple[State, Outputs]:
     """Give a node a shallow copy of the state, both as `ctx.state` and as its input."""
-    own = state.view(copy(state.value))
+    own = state.view(state.value.copy() if type(state.value) is dict else copy(state.value))
     if outputs.get(START) is state.value:
         outputs = {**outputs, START: own.value}
     return own, outputs

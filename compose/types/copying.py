@@ -24,6 +24,8 @@ def copy_data(value: Any, known: dict[int, Any] | None = None) -> Any:
     """
     if type(value) in ATOMS:
         return value
+    if type(value) is dict and not known and ATOMS.issuperset(map(type, value.values())):
+        return value.copy()
     try:
         return _copy(value, {} if known is None else known)
     except RecursionError:
@@ -34,29 +36,30 @@ def _copy(value: Any, known: dict[int, Any]) -> Any:
     cls = type(value)
     if cls in ATOMS:
         return value
-    if id(value) in known:
-        return known[id(value)]
-    known[id(value)] = value  # A cycle leads back to the original.
+    if (address := id(value)) in known:
+        return known[address]
+    known[address] = value  # A cycle leads back to the original.
     made: Any = value
     if cls is list or cls is tuple:
-        made = cls([_copy(item, known) for item in value])
+        made = cls([item if type(item) in ATOMS else _copy(item, known) for item in value])
     elif cls in MAPPINGS:
         made = value.copy()
-        for key, item in list(made.items()):
-            made[key] = _copy(item, known)
+        for key, item in made.items():
+            if type(item) not in ATOMS:
+                made[key] = _copy(item, known)
     elif cls is deque:
         made = deque([_copy(item, known) for item in list(value)], value.maxlen)
     elif cls is set or cls is bytearray:
         made = value.copy()
     elif codec := codec_of(cls):
         with suppress(Exception):  # What its codec refuses is shared, like a live object.
-            content = known[-id(value)] = codec.encode(value)  # kept, so that no id is used again
+            content = known[-address] = codec.encode(value)  # kept, so that no id is used again
             made = codec.decode(_copy(content, known))
     elif (layout := layout_of(cls)) and not hasattr(cls, "__del__"):  # A copy would clean up too.
         fields, more = layout.split(value)
         more = {key: part if key == "set" else _copied(part, known) for key, part in more.items()}
         made = layout.join(_copied(fields, known), more)
-    known[id(value)] = made
+    known[address] = made
     return made
 
 

@@ -11,6 +11,7 @@ CoreSchema = dict[str, Any]
 
 _TAKE_RAW = "function-before", "function-wrap", "function-plain", "json"
 _RECORDS = "model", "dataclass"
+_PLAIN: dict[str, Any] = {"bool": bool, "float": float, "int": int, "str": str}
 _FIELDS = "model-fields", "dataclass-args"
 
 
@@ -68,6 +69,16 @@ class Validation:
     def converts(self, name: str) -> bool:
         """Whether a validator of the field gets a value before its type is checked."""
         return any(kind in _TAKE_RAW for kind in _kinds(self.fields[name]["schema"]))
+
+    def unchanged_class(self, name: str) -> type | None:
+        """A class whose values the field takes just as they are, whatever they are."""
+        schema = self.fields[name]["schema"]
+        schema = schema["schema"] if schema["type"] == "default" else schema
+        if schema.keys() - {"type", "metadata", "strict"} or self.has_hooks or self.has_own_init:
+            return None
+        cls = _PLAIN.get(schema["type"])
+        settings = {str: "str_", float: "allow_inf_nan"}.get(cls)
+        return None if settings and any(key.startswith(settings) for key in self.config) else cls
 
     def is_by_item(self, name: str) -> bool:
         """Whether the field is a list of which nothing is asked but that each item is valid."""

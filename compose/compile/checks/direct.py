@@ -1,8 +1,11 @@
-"""Decides which nodes and routers may take the fast paths in `runtime/direct.py`."""
+"""Decides which nodes and routers may take the fast paths in `runtime/direct.py`.
+
+It also finds the links along which a step of one node can go straight on to the next step.
+"""
 
 from inspect import iscoroutinefunction
 
-from ...plan.model import Arguments, Function, Plan, PlanNode
+from ...plan.model import Arguments, Function, Link, Plan, PlanNode
 from ...plan.sources import END, STATE, Adapted, Fields, Pick, walk
 from ...types import ANY
 
@@ -12,10 +15,7 @@ def find_direct_calls(plan: Plan, streaming_nodes: list[PlanNode]) -> None:
     excluded = {plan.start, plan.end, *streaming_nodes}
     for node in plan.nodes.values():
         body, options = node.body, node.options
-        if len(node.links) == 1 and not (node.is_read or options.interrupt_after):
-            link = node.links[0]
-            if len(link.source.nodes) == 1 and (link.kind != "edge" or END not in link.targets):
-                node.only_link = link
+        node.only_link = _only_link(node)
         if node in excluded or not isinstance(body, Function) or not options.allows_direct_call():
             continue
         if node.borrows_state:
@@ -29,6 +29,15 @@ def find_direct_calls(plan: Plan, streaming_nodes: list[PlanNode]) -> None:
         link.is_direct = not (router := link.router) or (
             router.style == "plain" and not router.streams and router.output is not ANY
         )
+
+
+def _only_link(node: PlanNode) -> Link | None:
+    """An edge to END does not count, as it may have carried a stream before the step ends."""
+    if len(node.links) != 1 or node.is_read or node.options.interrupt_after:
+        return None
+    link = node.links[0]
+    is_join = len(link.source.nodes) != 1
+    return None if is_join or (link.kind == "edge" and END in link.targets) else link
 
 
 def _has_user_code_around(plan: Plan, node: PlanNode) -> bool:
