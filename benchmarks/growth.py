@@ -45,11 +45,12 @@ WORKLOADS = [
     Workload("A stored turn: 200 tokens",
              varying(turns.stored, "tokens", threads=2, laps=2), TOKENS),
     Workload("A stored turn: 200 earlier exchanges",
-             varying(turns.stored, "exchanges", threads=2, laps=2), LONG_HISTORY, rounds=2),
+             varying(turns.stored, "exchanges", threads=2, laps=2), LONG_HISTORY, rounds=1),
     Workload("A stored turn: 6 graphs around it", partial(turns.nested, on_disk=True), 6),
-    Workload("24 stored threads in turn", partial(turns.stored, laps=1), THREADS, rounds=1),
-    Workload("20 stored chats at once",
-             partial(turns.stored, laps=1, at_once=True), CHATS // 10, rounds=1),
+    Workload("24 stored threads in turn, with short answers",
+             partial(turns.stored, tokens=10, laps=1), THREADS, rounds=1),
+    Workload("20 stored chats at once, with short answers",
+             partial(turns.stored, tokens=10, laps=1, at_once=True), CHATS // 10, rounds=1),
     *map(of_job, ["chain", "blocking", "loop", "fan-out", "stream", "durable", "build",
                   "first-token", "awaited-stream", "hook"]),
     Workload("1,000 concurrent runs", GRAPH_JOBS["concurrent"].trials, 1_000, rounds=1),
@@ -74,7 +75,7 @@ async def grow(workload: Workload) -> list[float]:
 
     seconds = await race(trials, workload.rounds)
     gc.disable()
-    uncollected = await race(trials, max(workload.rounds, 2), is_high)
+    uncollected = await race(trials, workload.rounds, is_high)
     gc.enable()
     peaks = {key: await peak_bytes(trial) for key, trial in trials.items()}
     return [factor(figures) for figures in (seconds, uncollected, peaks)]

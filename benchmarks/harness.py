@@ -72,7 +72,7 @@ async def race(
     best: dict[Any, float] = {}
     best_laps: dict[Any, list[float]] = {}
     gc.collect()
-    gc.freeze()
+    gc.freeze()  # for good, or each later collection would go through the peers' modules again
     for number in range(2 * rounds):
         if number >= rounds and not is_close(best):
             break
@@ -82,7 +82,6 @@ async def race(
             laps = await _take_turn(trial)
             best_laps[name] = list(map(min, laps, best_laps.get(name, laps)))
             best[name] = fmean(best_laps[name])
-    gc.unfreeze()
     return best
 
 
