@@ -104,20 +104,22 @@ async def _run(node_run: NodeRun, call: Call, value: Any, inline: bool, out: Pip
     return result
 
 
-async def _produce(node_run: NodeRun, call: Call, value: Any, inline: bool, out: Pipe) -> None:
+def _produce(
+    node_run: NodeRun, call: Call, value: Any, inline: bool, out: Pipe
+) -> Coroutine[Any, Any, None]:
+    """This awaits nothing itself, as each frame above a producer is resumed for each chunk."""
     verify = _verifier(node_run, call) if node_run.run.check_values else None
     start = partial(begin, node_run, call, value)
     if call.style == "generator" and not inline:
-        await pump_in_thread(node_run, start, out, verify)
-        return
-    chunks = await start() if call.style == "coroutine" else start()
-    await pump(chunks, out, verify)
+        return pump_in_thread(node_run, start, out, verify)
+    return pump(start, out, verify, is_awaited=call.style == "coroutine")
 
 
 async def pump(
-    chunks: AsyncIterable[Any] | Iterable[Any], out: Pipe, check: Adapter | None
+    make: Callable[[], Any], out: Pipe, check: Adapter | None, *, is_awaited: bool = False
 ) -> None:
-    """Write the chunks of an iterable in this task, and close it however that ends."""
+    """Make an iterable and write its chunks in this task, and close it however that ends."""
+    chunks: AsyncIterable[Any] | Iterable[Any] = await make() if is_awaited else make()
     # Entered first, so that scopes which a generator holds across `yield` nest inside it.
     with anyio.CancelScope() as scope:
         try:

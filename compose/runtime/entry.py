@@ -248,7 +248,7 @@ class Entry:
 
         async def read(_: object) -> None:
             if isinstance(chunks, AsyncIterable | Collection):
-                await pump(chunks, pipe, check)
+                await pump(lambda: chunks, pipe, check)
             else:  # A plain iterator may block.
                 await pump_in_thread(None, lambda: chunks, pipe, check)
 

@@ -121,8 +121,11 @@ class Pipe:
         if self.taps:
             for tap in self.taps:
                 tap(chunk)
-        if self.readers:
-            wake(self.readers)
+        if readers := self.readers:
+            if len(readers) > 1:
+                wake(readers)
+            elif not (signal := readers.pop()).done():  # The usual lone reader needs no loop.
+                signal.set_result(None)
         if self.sink:
             return self.forward(chunk)
         if written % WINDOW == 1:  # Readers get the first chunk without delay.

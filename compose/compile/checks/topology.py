@@ -76,13 +76,15 @@ def index_links(plan: Plan) -> Topology:
             leads[name] += link.targets
         for target in link.targets:
             incoming[target].append(link)
-    serves = {name: targets.copy() for name, targets in leads.items()}
+    serves = dict(leads)  # A list is copied only if it grows.
     for node in plan.nodes.values():
         routes = 0
         for link in node.links:
             if link.kind != "edge":
                 link.call_id, routes = f"route{routes}", routes + 1
         for name in _reads(node):
+            if serves[name] is leads[name]:
+                serves[name] = leads[name].copy()
             serves[name].append(node.name)
             plan.nodes[name].is_read = True
     forward = serves if plan.mode == "dag" else leads

@@ -188,7 +188,7 @@ class Wiring:
         actual, wanted = self.plan.nodes[read.name].output, body.input_spec.type
         if body.input_spec.how != "whole" or not (actual is wanted or actual == wanted):
             return False
-        if has_variables(wanted) or has_variables(body.output):
+        if has_variables(wanted) or (body.output is not wanted and has_variables(body.output)):
             return False
         binding = InputBinding(source, source, self._output_of(source.name), link, not node.input)
         node.bindings, link.bindings[node.name] = [binding], binding
