@@ -10,7 +10,7 @@ NPM_BIN := .servers/node/node_modules/.bin
 export UV_PYTHON := $(PYTHON)
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: help demo dev test lint docs bench bench-fleet servers demo-fleet
+.PHONY: help demo dev test lint docs bench bench-fleet soak servers demo-fleet
 
 help:
 	@echo "make demo     answer a question about these docs with a RAG graph"
@@ -21,6 +21,7 @@ help:
 	@echo "make docs     build the manual and the API reference into site/"
 	@echo "make bench    measure against other libraries (ARGS=chain picks a workload)"
 	@echo "              (bench-fleet: measure the workers)"
+	@echo "make soak     kill stored runs 10,000 times, and check them (ARGS='--kills 500' is shorter)"
 	@echo "make servers  install the Mermaid parser, the AG-UI client, Chromium, models, pandoc, llama.cpp, PostgreSQL, PgBouncer and Temporal"
 
 demo: $(UV)
@@ -54,6 +55,9 @@ bench: $(UV)
 
 bench-fleet: $(UV) .servers/postgres/installed .servers/temporal/installed
 	$(RUN) --no-dev --with psutil python benchmarks/cluster.py
+
+soak: $(UV) .servers/postgres/installed
+	PYTHONPATH=tests:examples $(RUN) python -m soak $(ARGS)
 
 $(UV):
 	$(PYTHON) -m venv --clear .tools

@@ -15,6 +15,8 @@ tasks, fail their first attempt, and change values in place. None of that change
 
 With `streams=False`, nothing takes or gives chunks. A stream takes the rest of its graph off the
 fast paths, so these are the graphs that exercise them.
+
+With `composites=True`, some nodes pass their input through an `each`, or through an agent's tools.
 """
 
 import json
@@ -25,6 +27,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import combinations, count
 from types import SimpleNamespace
 from typing import Literal
@@ -32,6 +35,8 @@ from typing import Literal
 import anyio
 from typing_extensions import TypedDict
 
+from edgewise import components
+from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall, tool
 from edgewise.compose import (
     END,
     START,
@@ -40,6 +45,7 @@ from edgewise.compose import (
     Graph,
     Retry,
     const,
+    each,
     first_of,
     runnable,
     task,
@@ -68,7 +74,7 @@ class Step:
     name: str
     takes: str  # a shape, or "parameters"
     gives: str
-    kind: str  # invoke, stream, collect, transform, both (a component) or graph
+    kind: str  # invoke, stream, collect, transform, both (a component), graph, each or agent
     how: str = "async"  # or thread, inline
     delay: int = 0
     input: object = None
@@ -111,6 +117,7 @@ def names_in(source):
 
 # What nodes and routers compute.
 
+COMPOSITES = "each", "agent"
 PEEK = 10  # routers decide on this many characters
 
 
@@ -120,6 +127,8 @@ def checksum(*values):
 
 def compute(step, visit, value):
     number = checksum(value)
+    if step.kind in COMPOSITES:
+        visit = 1  # The last node of a subgraph computes it, and each subgraph counts afresh.
     text = f"{step.name}.{visit}:{number:08x}"
     if step.gives == "mapping":
         return {step.name: text, "_" + step.name: text[::-1]}
@@ -488,11 +497,29 @@ class Log:
         self.open = {}  # turns that have begun and not yet left their `finally`: (path, how)
         self.effects = Counter()  # runs of tasks, by the key of their node and their argument
 
+    @cached_property
+    def echoes(self):
+        return echoes(self)
+
+    def began(self, kind):
+        """Called in each piece of work but a turn, with the kind of record that it will get."""
+
+    def task_returned(self):
+        """Called in a node when its task has returned."""
+
     async def point(self, ctx, label):
         """A place in the middle of a busy node's work, where a test may stop the run."""
 
     async def before_work(self, ctx):
         """Where a test may hold up an async node that takes and gives a value."""
+
+    def is_first_attempt(self, ctx):
+        """Whether a node that retries is to fail this attempt."""
+        return ctx.attempt == 1
+
+    def needs_approval(self, words):
+        """Whether an agent must ask before its tool signs these words."""
+        return False
 
     def routed(self, link, labels):
         """What a router returns, which a test may change."""
@@ -540,10 +567,12 @@ def echoes(log):
     """Runnables that give back their text, by the call that suits each."""
 
     async def whole(text: str, ctx: Context) -> str:
+        log.began("node")
         await log.point(ctx, "whole")
         return text
 
     async def spell(text: str, ctx: Context) -> AsyncIterator[list[str]]:
+        log.began("node")
         for start in range(0, len(text), 9):
             await log.point(ctx, start)
             yield [text[start : start + 9]]
@@ -566,14 +595,16 @@ async def relayed(step, log, ctx, value):
 
     @task
     async def keep(text, number) -> list[str]:
+        log.began("task")
         log.effects[ctx.key, number] += 1
         return [text]
 
     text = json.dumps(value, sort_keys=True)
     for number, kind in enumerate(step.calls):
-        inner, given = echoes(log).get(kind), pieces(text) if kind[0] in "ct" else text
+        inner, given = log.echoes.get(kind), pieces(text) if kind[0] in "ct" else text
         if kind == "task":
             parts = await keep(text, number)
+            log.task_returned()
             text = "".join(parts)
             parts.append("spoilt")
         elif kind in ("invoke", "collect"):
@@ -585,7 +616,7 @@ async def relayed(step, log, ctx, value):
                     text += chunk.pop()
                     await log.point(ctx, (number, len(text)))
         await log.point(ctx, number)
-    if step.retries and ctx.attempt == 1:
+    if step.retries and log.is_first_attempt(ctx):
         raise Flake
     return json.loads(text) if step.calls else value
 
@@ -663,8 +694,77 @@ def function(step, kind, log):
     return fn
 
 
-def handler(style, change):
+def echo_agent(log):
+    """An agent that has its tools repeat the user's last words, and then says what they gave."""
+
+    @task
+    def sign(words: str) -> str:
+        log.began("task")
+        return words
+
+    async def repeat(words: str, ctx: Context) -> str:
+        """Say the words again."""
+        log.began("node")
+        await log.point(ctx, words)
+        return words
+
+    def certify(words: str) -> str:
+        """Say the words again, with a signature."""
+        log.began("node")
+        signed = sign(words)
+        log.task_returned()
+        return signed
+
+    def respond(messages):
+        log.began("node")
+        asked = max(index for index, message in enumerate(messages) if message.role == "user")
+        results = [message.text for message in messages[asked:] if message.role == "tool"]
+        left = pieces(messages[asked].text)[len(results) :]
+        if not left:
+            return f"I have read {len(messages)} messages. They say:\n{''.join(results)}"
+        calls = [
+            ToolCall(
+                id=f"{len(messages)}.{index}",
+                name=["repeat", "certify"][checksum(words) % 2],
+                arguments=json.dumps({"words": words}),
+            )
+            for index, words in enumerate(left[:3])
+        ]
+        return Message.assistant("Let me ask my tools.\n", tool_calls=calls)
+
+    tools = [repeat, tool(certify, approve=lambda words: log.needs_approval(words))]
+    return ReActAgent(ScriptedChat(respond), tools)
+
+
+def composite(step, log):
+    """A subgraph that computes the step from what an `each` or an agent makes of its input."""
+
+    def split(text: str) -> list[str]:
+        log.began("node")
+        return pieces(text)
+
+    async def item(piece: str, ctx: Context) -> str:
+        log.began("node")
+        await dawdle(checksum(piece) % 4)
+        await log.point(ctx, piece)
+        return piece
+
+    async def gather(items: list[str]) -> str:
+        log.began("node")
+        return compute(step, 1, "".join(items))
+
+    async def listen(said: AsyncIterator[str]) -> str:
+        log.began("node")
+        return compute(step, 1, glue([chunk async for chunk in said]).rpartition("\n")[2])
+
+    if step.kind == "each":
+        return Chain[str]().then(split).then(each(item, limit=3)).then(gather)
+    return Chain[str]().then(echo_agent(log)).then(components.text).then(listen)
+
+
+def handler(kind, style, change, log):
     def plain(value: str, state: Tally) -> str:
+        log.began(kind)
         state.handled += 1
         state.rows[0]["handled"] += 1
         return change(value)
@@ -682,6 +782,7 @@ def handler(style, change):
 
 def router(link, log):
     def labels(text):
+        log.began("route")
         chosen = decide(link, text)
         return log.routed(link, chosen if link.kind == "many" else chosen[0])
 
@@ -722,6 +823,8 @@ def build(layout, log, node_options, path=()):
     for name, step in layout.steps.items():
         if step.inner:
             node = build(step.inner, log, node_options, (*path, name))
+        elif step.kind in COMPOSITES:
+            node = composite(step, log)
         elif step.kind == "both":
             node = SimpleNamespace(**{k: function(step, k, log) for k in ("invoke", "stream")})
         else:
@@ -732,9 +835,9 @@ def build(layout, log, node_options, path=()):
         if step.retries:
             options["retry"] = Retry(delay=0, on=Flake)
         if step.pre:
-            options["pre"] = handler(step.pre, str.swapcase)
+            options["pre"] = handler("pre", step.pre, str.swapcase, log)
         if step.post:
-            options["post"] = handler(step.post, str.upper)
+            options["post"] = handler("post", step.post, str.upper, log)
         graph.add_node(name, node, **options | node_options.get((*path, name), {}))
     for link in layout.links:
         source = expression(graph, link.source)
@@ -765,6 +868,16 @@ def remove_streams(layout, rng):
             step.kind, step.how = "invoke", rng.choice(["async", "thread"])
 
 
+def add_composites(layout, rng):
+    counting = {link.source for link in layout.links if link.kind == "loop"}
+    for step in layout.steps.values():
+        if step.inner:
+            add_composites(step.inner, rng)
+        elif step.takes == step.gives == "text" and step.name not in counting:
+            step.kind = rng.choices([step.kind, *COMPOSITES], [8, 1, 1])[0]
+            step.how = "async" if step.kind in COMPOSITES else step.how
+
+
 def describe(layout, indent=""):
     yield f"{indent}{'DAG' if layout.dag else 'Pregel'} giving {layout.gives}"
     for step in layout.steps.values():
@@ -779,16 +892,18 @@ def describe(layout, indent=""):
 class RandomGraph:
     """The graph of one seed, from `str`. `steps` holds its nodes of every depth, by path."""
 
-    def __init__(self, seed, busy=False, streams=True):
+    def __init__(self, seed, busy=False, streams=True, composites=False):
         self.seed = seed
         self.layout = Grower(random.Random(seed), count(10), 0).grow()
         if not streams:
             remove_streams(self.layout, random.Random(seed))
+        if composites:
+            add_composites(self.layout, random.Random(seed))
         self.steps = dict(walk(self.layout))
         self.paths = list(self.steps)
         rng, kinds = random.Random(seed), ["invoke", "stream", "collect", "transform", "task"]
         for step in self.steps.values():
-            if busy and step.how == "async" and not step.inner:
+            if busy and step.how == "async" and step.kind not in ("graph", *COMPOSITES):
                 step.calls = tuple(rng.choices(kinds, k=rng.randint(0, 3)))
                 step.retries = step.kind != "transform" and rng.random() < 0.3
 

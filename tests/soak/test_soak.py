@@ -1,0 +1,64 @@
+"""A short soak, and the proof that a soak can fail. `make soak` runs the long one."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from servers import INSTALLED, require
+
+ROOT = Path(__file__).parents[2]
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
+
+
+def soak(arguments):
+    """The exit status and the report. It forks, so it cannot share pytest's process."""
+    paths = [ROOT / "tests", ROOT / "examples", *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+    command = [sys.executable, "-m", "soak", *arguments.split()]
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+    return done.returncode, done.stdout
+
+
+def counts(report):
+    rows = re.findall(r"^ *(\S.*?) {2,}([\d,]+)$", report, re.MULTILINE)
+    return {name: int(number.replace(",", "")) for name, number in rows}
+
+
+def test_kills_on_a_local_disk_change_no_result_and_repeat_no_recorded_work():
+    status, report = soak("--stores sqlite folder --kills 20 --most-kills 8")
+    assert status == 0, report
+    found = counts(report)
+    assert found["kills of a live run"] >= 20
+    assert all(found[f"on {store}"] for store in ("sqlite", "folder"))
+    assert found["recorded pieces at stake"] > 0
+    assert found["pieces never recorded"] == 0
+
+
+def test_kills_and_restarts_of_postgres_change_nothing_either():
+    require("PostgreSQL", (INSTALLED / "postgres/installed").exists())
+    status, report = soak("--stores postgres --kills 2 --most-kills 1 --restart-odds 0.5")
+    assert status == 0, report
+    assert counts(report)["on postgres"] >= 2
+    assert counts(report)["PostgreSQL restarts"] >= 1
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "fault"),
+    [
+        ("forget", "recorded work ran again"),
+        ("misfile", "a result was used before it was stored"),
+        ("garble", "the result differs"),
+    ],
+)
+def test_a_broken_recording_fails_the_soak_with_a_seed_to_repeat(sabotage, fault):
+    status, report = soak(
+        f"--stores sqlite --seed 3 --trials 2 --most-kills 2 --sabotage {sabotage}"
+    )
+    assert status == 1
+    assert f"FAULT: {fault}" in report
+    assert re.search(r"Repeat it: make soak ARGS='--seed [34] --trials 1 --stores sqlite", report)
