@@ -62,7 +62,8 @@ class ThreadRow:
     @property
     def terms(self) -> frozenset[bytes]:
         """Digests of the graph, the status and each item of the metadata, for an index."""
-        return _terms(self.graph, self.status, self.metadata) | _terms(self.graph, None, {})
+        own = _own_terms(self.graph, self.status)
+        return own | _terms(self.graph, None, self.metadata) if self.metadata else own
 
     def to_json(self) -> str:
         """Return the row, without its id, as one line of ASCII text."""
@@ -146,10 +147,9 @@ class ThreadQuery:
 
 
 @lru_cache(1024)
-def status_term(graph: str, status: str) -> bytes:
-    """The one term of a row that changes with its status."""
-    [term] = _terms(graph, status, {})
-    return term
+def _own_terms(graph: str, status: str) -> frozenset[bytes]:
+    """The terms that a row has beside those of its metadata. Each run changes them twice."""
+    return _terms(graph, status, {}) | _terms(graph, None, {})
 
 
 def _terms(graph: str, status: str | None, metadata: Mapping[str, Any]) -> frozenset[bytes]:

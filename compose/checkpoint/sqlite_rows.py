@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import RunError
 from .disk import ROW, checksum
-from .rows import LIVE, ThreadQuery, ThreadRow, key_of, name_of, status_term
+from .rows import LIVE, ThreadQuery, ThreadRow, key_of, name_of
 from .store import corrupt
 
 if TYPE_CHECKING:
@@ -41,7 +41,6 @@ _SEEK_BEFORE, _SEEK_FROM = _SEEK.format("<"), _SEEK.format("<=")
 _SKEW = "SELECT max(created_at - updated_at) FROM heads WHERE created_at > updated_at"
 _BLANK = "UPDATE labels SET (key, name, text) = (NULL, NULL, NULL) WHERE key = ?1"
 _BLANK_CURRENT = f"{_BLANK} AND id = (SELECT label FROM heads WHERE key = ?1)"
-_CHANGE_TERM = "UPDATE OR REPLACE terms SET term = ? WHERE (term, created_at, key) = (?, ?, ?)"
 _END = 2**63 - 1, b""
 
 Position = tuple[int, bytes]
@@ -63,8 +62,7 @@ def save(db: "Connection", key: bytes, old: ThreadRow | None, row: ThreadRow) ->
     """Replace the row of a thread that has a head, writing only what differs from `old`."""
     label = _label(row)
     if old and label == _label(old):  # the terms of the metadata stay, and need no digests
-        had, has = (status_term(row.graph, each.status) for each in (old, row))
-        db.execute(_CHANGE_TERM, (has, had, row.created_at, key))
+        _index(db, key, replace(old, metadata={}), replace(row, metadata={}))
     else:
         _index(db, key, old, row)
         db.execute(_BLANK_CURRENT, (key,))
