@@ -41,6 +41,8 @@ def diff(old: Json, new: Json, depth: int = 0) -> Json:
             return [new]
         if kinds == {dict} and "keys" not in patch:  # each part was worth its own patch
             return _inside(*changes.popitem()) if len(changes) == 1 else patch
+        if 2 * len(changes) < len(new) and "keys" not in patch:  # most keys are kept
+            return patch
     elif type(new) is list and depth < _DEPTH:
         parts = _diff_list(old, new, depth + 1)
         if len(parts) == 1 and parts[0][0] == "add":
@@ -111,17 +113,19 @@ def weight(tree: Json, limit: float = float("inf")) -> int:
 
 def is_same(a: Json, b: Json) -> bool:
     """Equality that tells 1 from 1.0 and True, and minds the order of keys."""
-    if a is b:
-        return True
-    if type(a) is not type(b):
+    return a is b or (a == b and _are_alike(a, b))
+
+
+def _are_alike(a: Json, b: Json) -> bool:
+    """Whether two equal trees have the same classes, and their keys in the same order."""
+    cls = type(a)
+    if cls is not type(b):
         return False
-    if not a:
-        return not b
-    if type(a) is dict:
-        return [*a] == [*b] and all(map(is_same, a.values(), b.values()))
-    if type(a) is list:
-        return len(a) == len(b) and all(map(is_same, a, b))
-    return bool(a == b)
+    if a is b or not a:
+        return True
+    if cls is dict:
+        return [*a] == [*b] and all(map(_are_alike, a.values(), b.values()))
+    return cls is not list or all(map(_are_alike, a, b))
 
 
 def _inside(key: str | int, patch: Json) -> Json:
