@@ -69,7 +69,7 @@ async def add_up(state: Tally) -> Count:
 
 
 def fresh_add_one():
-    """A new function for each node, as in a real graph, so a cache of signatures is no help."""
+    """A new function for each node, as in a real graph. All have the same signature."""
 
     async def add_one(n: int) -> int:
         return n + 1
