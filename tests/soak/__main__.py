@@ -157,8 +157,8 @@ def main():
             server = stack.enter_context(Postgres("fsync=off"))
             places["postgres"] = Place("postgres", server.new_database())
         soak = Soak(options, places, server)
+        stack.callback(soak.report)  # even if it is interrupted
         soak.run()
-    soak.report()
     verdict = "FAILED" if soak.counts["faults"] else "Passed"
     print(f"{verdict} in {time.monotonic() - began:,.0f} seconds, from seed {options.seed}.")
     return bool(soak.counts["faults"])
