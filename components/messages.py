@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -17,6 +17,7 @@ from ..compose import register_concat
 from .hints import faults
 from .openai_form import read_turn, write_conversation
 
+M = TypeVar("M", bound=BaseModel)
 Role = Literal["system", "user", "assistant", "tool"]
 
 # The formats that all providers take. They go by the content, so a file's name cannot be trusted.
@@ -224,12 +225,29 @@ def conversation(messages: Sequence[Message] | str) -> list[Message]:
 
 def revised(message: Message, changes: dict[str, Any]) -> Message:
     """`message.model_copy(update=changes)` at under half the cost, as each token needs one."""
-    made, put = object.__new__(type(message)), object.__setattr__
-    extra, private = message.__pydantic_extra__, getattr(message, "__pydantic_private__", None)
-    put(made, "__dict__", message.__dict__ | changes)
-    put(made, "__pydantic_fields_set__", message.__pydantic_fields_set__.union(changes))
-    put(made, "__pydantic_extra__", None if extra is None else extra.copy())
-    put(made, "__pydantic_private__", None if private is None else private.copy())
+    extra, private = message.__pydantic_extra__, message.__pydantic_private__
+    return assembled(
+        type(message),
+        message.__dict__ | changes,
+        message.__pydantic_fields_set__.union(changes),
+        None if extra is None else extra.copy(),
+        None if private is None else private.copy(),
+    )
+
+
+_SLOTS = "__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"
+_set_fields, _set_given, _set_extra, _set_private = (vars(BaseModel)[s].__set__ for s in _SLOTS)
+
+
+def assembled(
+    cls: type[M], fields: dict[str, Any], given: set[str], extra: Any = None, private: Any = None
+) -> M:
+    """A model of parts that are known to be valid. `model_construct` costs more than a check."""
+    made = object.__new__(cls)
+    _set_fields(made, fields)
+    _set_given(made, given)
+    _set_extra(made, extra)
+    _set_private(made, private)
     return made
 
 

@@ -284,6 +284,8 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
                 advance()
 
         with progress_bar(self.name, len(items), progress) as advance:
+            if len(items) == 1:  # Nothing runs beside it, so like `invoke` it needs no task.
+                return [await run(0)]
             return await map_limited(run, len(items), limit)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from .app import Runnable
 from .builders.base import runnable
@@ -11,9 +11,10 @@ from .compile.checks.report import ReportError
 from .compile.lower.graphs import Builder, Lowering
 from .errors import Path
 from .plan.model import Function, Plan, PlanNode
+from .runtime.calls import Relay
 from .runtime.context import Context
-from .runtime.output import Output
-from .runtime.wrapped import run_wrapped, stream_wrapped
+from .runtime.pipe import Pipe
+from .runtime.wrapped import run_wrapped
 
 
 class Wrapped:
@@ -30,8 +31,28 @@ class Wrapped:
     def invoke(self, ctx: Context, value: Any, options: Sequence[object]) -> Awaitable[Any]:
         return run_wrapped(ctx._node_run, self.node, value, options, False, None)
 
-    def stream(self, ctx: Context, value: Any, options: Sequence[object]) -> Output[Any]:
-        return stream_wrapped(ctx._node_run, self.node, value, options)
+    def stream(
+        self,
+        ctx: Context,
+        value: Any,
+        options: Sequence[object],
+        change: Callable[[Any], Any],
+        on_end: Callable[[list[Any]], object],
+    ) -> AsyncIterator[Any]:
+        """The node's chunks, each through `change`, for the wrapper to return and not to read.
+
+        The node then runs in the wrapper's task, and no chunk waits between the two. `on_end`
+        gets all the changed chunks.
+        """
+        wrapper = ctx._node_run
+
+        async def produce(out: Pipe) -> None:
+            pipe, head = Pipe(repr(wrapper.name), self.node.output), out.tail
+            pipe.redirect(out, lambda chunk: out.put(change(chunk)))
+            await run_wrapped(wrapper, self.node, value, options, True, pipe)
+            on_end(Pipe.since(head))
+
+        return cast(AsyncIterator[Any], Relay(produce))
 
 
 def _as_function(node: object) -> object:

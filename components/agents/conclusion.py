@@ -56,7 +56,7 @@ class Conclusion:
         except ValidationError:
             seen = await self._view.of(messages, ctx)
             value, answer = await self._convert.run([*seen, _REQUEST], ctx)
-            answers = signed(answer, self._view.author(ctx), ids_in(messages)).messages
+            answers = signed(self._view.author(ctx), ids_in(messages), answer).messages
         return endings.converted(value, added + answers), answers
 
 

@@ -16,7 +16,7 @@ class Draft(ModelCall):
 
     async def invoke(self, messages: list[Message], ctx: Context) -> Command[Literal["review"]]:
         answer = await self._answer(messages, ctx)
-        return Command(goto=Send("review", signed(answer, self._view.author(ctx), set()).final))
+        return Command(goto=Send("review", signed(self._view.author(ctx), set(), answer).final))
 
 
 class Review:
@@ -27,7 +27,7 @@ class Review:
 
     async def invoke(self, answer: Any, ctx: Context[Any]) -> Reply:
         passed = await self.passed(answer, ctx)
-        reply = signed(passed, self._view.author(ctx), ids_in(ctx.state["messages"]))
+        reply = signed(self._view.author(ctx), ids_in(ctx.state["messages"]), passed)
         return self._additions.note_answer(reply, ctx)
 
     async def passed(self, answer: Message, ctx: Context) -> Message:

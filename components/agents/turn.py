@@ -1,17 +1,19 @@
 """An agent's `model` node: one call of the user's model."""
 
 from collections.abc import AsyncIterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ...compose import Context, concat
 from ...compose.internal import Wrapped
 from ..chat import ChatModel, ChatOptions, check_model, free_to_answer
-from ..messages import Message, revised
+from ..messages import Message, assembled, revised
 from ..replies import Reply
 from .additions import Additions
 from .dispatch import Dispatcher
 from .view import View
+
+_REPLY_FIELDS = set(Reply.model_fields)  # Replies share it, as nothing can be added to it.
 
 
 class ModelCall:
@@ -61,29 +63,29 @@ class Turn(ModelCall):
     """Gives the model's answer to the conversation and the caller."""
 
     async def invoke(self, messages: list[Message], ctx: Context) -> Reply:
-        answer = signed(await self._answer(messages, ctx), self._view.author(ctx), ids_in(messages))
-        return self._additions.note_answer(answer, ctx)
+        answer = await self._answer(messages, ctx)
+        reply = signed(self._view.author(ctx), ids_in(messages), answer)
+        return self._additions.note_answer(reply, ctx)
 
     async def stream(self, messages: list[Message], ctx: Context) -> AsyncIterator[Reply]:
         model, seen, options = await self._begin(messages, ctx)
-        name, taken, given = self._view.author(ctx), ids_in(messages), list[Reply]()
-        async with model.stream(ctx, seen, options) as chunks:
-            async for chunk in chunks:
-                reply = signed(chunk, name, taken)
-                if self._additions.are_kept:
-                    given.append(reply)
-                yield reply
-        if given:
-            self._additions.note_answer(concat(given), ctx)
+        sign = partial(signed, self._view.author(ctx), ids_in(messages))
+
+        def note(replies: list[Reply]) -> None:
+            if replies and self._additions.are_kept:
+                self._additions.note_answer(concat(replies), ctx)
+
+        return model.stream(ctx, seen, options, sign, note)
 
 
 def ids_in(messages: list[Message]) -> set[str | None]:
     return {message.id for message in messages}
 
 
-def signed(answer: Message, name: str, taken: set[str | None]) -> Reply:
+def signed(name: str, taken: set[str | None], answer: Message) -> Reply:
     """An answer, or a chunk of one, as it joins a conversation whose ids are `taken`."""
     if not isinstance(answer, Message):
         raise TypeError(f"the agent's model gave {answer!r:.60}, and not a Message")
     own_id = None if answer.id in taken else answer.id  # or it would replace an earlier message
-    return Reply(messages=[revised(answer, {"name": name, "id": own_id})])
+    message = revised(answer, {"name": name, "id": own_id})
+    return assembled(Reply, {"messages": [message]}, _REPLY_FIELDS)

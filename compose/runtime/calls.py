@@ -4,7 +4,7 @@ import types
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Generator, Iterable
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
@@ -14,12 +14,18 @@ from ..plan.sources import Adapter
 from ..types import ANY
 from .context import CURRENT, Context, NodeRun
 from .group import is_asyncio_cancel, is_being_cancelled, is_only, stray_cancel
-from .pipe import Pipe, Stream, gathered
+from .pipe import Pipe, Producer, Stream, gathered
 from .workers import in_thread, pump_in_thread
 
 T = TypeVar("T")
 
 CLOSING_SECONDS = 5
+
+
+class Relay(NamedTuple):
+    """What a wrapper returns for its chunks, so that the node inside it writes to its pipe."""
+
+    produce: Producer
 
 
 @types.coroutine
@@ -120,6 +126,9 @@ async def pump(
 ) -> None:
     """Make an iterable and write its chunks in this task, and close it however that ends."""
     chunks: AsyncIterable[Any] | Iterable[Any] = await make() if is_awaited else make()
+    if type(chunks) is Relay:
+        await chunks.produce(out)
+        return
     # Entered first, so that scopes which a generator holds across `yield` nest inside it.
     with anyio.CancelScope() as scope:
         try:

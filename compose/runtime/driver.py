@@ -211,10 +211,15 @@ class Driver(Group):
         """Run a job, then the first that it makes ready, and so on. Return what needs workers."""
         graph, scheduler = self.graph, self.scheduler
         while ready:
-            if self.in_caller_task and (self.needs_full_path or len(ready) > 1):
+            if self.in_caller_task and self.needs_full_path:
                 return ready
             if len(ready) > 1:
-                self.launch(ready[1:])
+                if not self.in_caller_task:
+                    self.launch(ready[1:])
+                elif len(ready) == 2 and (end := self.output.with_room(ready[1])):
+                    await self.finish(end)
+                else:
+                    return ready
             job = ready[0]
             if self.error is not None and not self.carries_chunks(job):
                 break
@@ -383,6 +388,8 @@ class Driver(Group):
         stream = pipe.stream(node.readers)
         ready = self.scheduler.streaming(job, stream)
         if self.in_caller_task and self.out and self.output.takes_at_once(ready, stream):
+            if self.plan.concat_output:  # The graph goes on, however slowly its caller reads.
+                pipe.disable_backpressure()
             await stream.forward_to(self.out, produce=once)
             return ready[:-1]
         self.needs_full_path = self.has_streams = True
@@ -448,14 +455,15 @@ def _is_end(work: Task) -> bool:
 class GraphOutput:
     """Collects what reaches END, and passes it on to the graph's caller."""
 
-    __slots__ = ("broken", "count", "delivered", "out", "plan", "values")
+    __slots__ = ("broken", "count", "delivered", "out", "plan", "values", "waiting")
 
     def __init__(self, plan: Plan, out: Pipe | None) -> None:
         self.plan = plan
         self.out = out
         self.count = 0  # of deliveries to END
         self.values: list[Any] = []
-        self.delivered: dict[int, anyio.Event] = {}  # by visit, set once that delivery has gone out
+        self.delivered = 0  # the last visit whose delivery has gone out
+        self.waiting: dict[int, anyio.Event] = {}  # by visit, the deliveries that await their turn
         self.broken: BaseException | None = None  # what stopped an earlier delivery
 
     def takes_at_once(self, ready: Ready, stream: Stream) -> bool:
@@ -468,10 +476,23 @@ class GraphOutput:
         binding, outputs = main_arrival(job)
         if type(binding.source) is not Ref or outputs.get(binding.source.name) is not stream:
             return False
-        if self.count or self.plan.concat_output or not binding.carries:
+        # Of concatenated outputs, only a state graph's, which has a `Gather`, is known to be alone.
+        if self.plan.concat_output and not (len(ready) > 1 and self.is_next(job)):
             return False
-        self.count = 1
+        if (self.count and not self.plan.concat_output) or not binding.carries:
+            return False
+        self.count, self.delivered = self.count + 1, job.visit
         return True
+
+    def is_next(self, job: Job) -> bool:
+        return job.visit == self.delivered + 1
+
+    def with_room(self, work: Task) -> Job | None:
+        """Return `work` if it adds whole values to the output, and need not wait for the caller."""
+        if not (self.plan.concat_output and type(work) is Job and _is_end(work)):
+            return None
+        is_full = self.out and self.out.is_full(len(work.arrivals))
+        return work if self.is_next(work) and not is_full else None
 
     async def receive(self, job: Job) -> None:
         """Pass on one delivery to END."""
@@ -481,9 +502,8 @@ class GraphOutput:
             return
         # Deliveries go out in the order of their steps, whichever task runs first.
         try:
-            if job.visit > 1:
-                await self.delivered.setdefault(job.visit - 1, anyio.Event()).wait()
-                del self.delivered[job.visit - 1]
+            if job.visit > self.delivered + 1:
+                await self.waiting.setdefault(job.visit, anyio.Event()).wait()
             if self.broken:
                 raise stop_for(self.broken)
             for arrival in job.arrivals:
@@ -492,7 +512,9 @@ class GraphOutput:
             self.broken = error
             raise
         finally:
-            self.delivered.setdefault(job.visit, anyio.Event()).set()
+            self.delivered = max(self.delivered, job.visit)
+            if following := self.waiting.pop(job.visit + 1, None):
+                following.set()
 
     async def _hand_out(self, job: Job) -> None:
         binding, outputs = await origin_of(job)

@@ -140,10 +140,11 @@ class Pipe:
             chunks.append(cell[0])
         return chunks
 
-    def is_full(self) -> bool:
-        if self.is_unbounded or self.written - self.taken < WINDOW:
+    def is_full(self, more: int = 0) -> bool:
+        """Whether the producer has to wait, or would after `more` chunks."""
+        if self.is_unbounded or self.written + more - self.taken < WINDOW:
             return False
-        return self.sink is None or self.sink.is_full()
+        return self.sink is None or self.sink.is_full(more)
 
     async def wait_for_room(self) -> None:
         """Wait until a reader has caught up. Always lets other tasks run."""

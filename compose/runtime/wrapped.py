@@ -6,14 +6,12 @@ wrapper's path, with its own input, chunks and output.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from ..plan.model import PlanNode
 from ..plan.sources import START
 from .context import NodeRun, widest_first
 from .node import run_reported
-from .output import Output
 from .pipe import Pipe
 
 
@@ -36,10 +34,3 @@ async def run_wrapped(
         return await run_reported(node_run, node, stream_out, binding.get({START: value}), out)
     finally:
         node_run.finished, wrapper.cached = True, node_run.cached
-
-
-def stream_wrapped(
-    wrapper: NodeRun, node: PlanNode, value: Any, options: Sequence[object]
-) -> Output[Any]:
-    produce = partial(run_wrapped, wrapper, node, value, options, True)
-    return Output(produce, partial(Pipe, repr(wrapper.name), node.output), wrapper.run)

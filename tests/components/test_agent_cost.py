@@ -5,10 +5,12 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
+import anyio
 import pytest
 from pydantic import ConfigDict, PrivateAttr
 
 from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall
+from edgewise.compose import Retry
 
 
 @contextmanager
@@ -65,12 +67,61 @@ async def streamed(agent):
         return [reply.final async for reply in replies]
 
 
-async def test_a_token_takes_one_call_of_pydantic():
+async def test_a_token_takes_no_call_of_pydantic():
     agent = ReActAgent(Repeater(Message.assistant("a"), 500))
     await streamed(agent)
     with counted_calls() as calls:
         assert len(await streamed(agent)) == 500
-    assert 0 < calls_within("pydantic", calls) < 600
+    assert 0 < calls_within("pydantic", calls) < 100
+
+
+class ToolUser:
+    """Calls a tool and then answers, and notes the task in which each part runs."""
+
+    def __init__(self):
+        self.tasks, self.finished = [], anyio.Event()
+
+    def with_tools(self, tools):
+        return self
+
+    async def look_up(self) -> str:
+        """Look it up."""
+        self.tasks.append(anyio.get_current_task().id)
+        return "found"
+
+    async def stream(self, messages):
+        self.tasks.append(anyio.get_current_task().id)
+        if messages[-1].role == "user":
+            yield Message.assistant(tool_calls=[ToolCall(id="c", name="look_up", arguments="{}")])
+            return
+        for _ in range(100):
+            yield Message.assistant("a")
+        self.finished.set()
+
+
+async def test_a_streamed_turn_with_one_tool_call_runs_in_one_task():
+    model = ToolUser()
+    said = await streamed(ReActAgent(model, [model.look_up]))
+    assert [message.text for message in said] == ["", "found", *"a" * 100]
+    assert model.tasks == model.tasks[:1] * 3
+
+
+async def test_a_turn_goes_on_while_its_caller_does_not_read():
+    model = ToolUser()
+    async with ReActAgent(model, [model.look_up]).stream("hi") as replies:
+        await anext(replies)
+        with anyio.fail_after(30):
+            await model.finished.wait()
+        assert len([reply async for reply in replies]) == 101
+
+
+async def test_a_chunk_that_is_no_message_fails_the_run_after_those_before_it():
+    model, said = Repeater(Message.assistant("a"), 2), []
+    model.chunks.append("b")
+    with pytest.raises(TypeError, match="gave 'b', and not a Message"):
+        async for reply in ReActAgent(model, retry=Retry(3, delay=0)).stream("hi"):
+            said.append(reply.text)
+    assert said == ["a", "a"]
 
 
 class Scored(Message):
