@@ -109,6 +109,9 @@ def _json_object(body: object) -> dict[str, Any]:
     return copied
 
 
+_NO_OPTIONS = ChatOptions()
+
+
 class _Unforced(ChatOptions):
     """Ends the reach of the choices in wider options, so that a model's own applies again."""
 
@@ -126,7 +129,7 @@ def _combined(own: ChatOptions, layers: Sequence[ChatOptions]) -> ChatOptions:
 
 def without_forced_choice(ctx: Context) -> list[ChatOptions]:
     """Options for an inner call, such as a tool's, that the run's forced choice must not reach."""
-    options = _combined(ChatOptions(), ctx.options(ChatOptions))
+    options = _combined(_NO_OPTIONS, ctx.options(ChatOptions))
     if options.tool_choice in _FREE_CHOICES:
         return []
     # It repeats the other fields, for a model of the user's that reads only the closest options.
@@ -135,7 +138,7 @@ def without_forced_choice(ctx: Context) -> list[ChatOptions]:
 
 def free_to_answer(model: object, ctx: Context) -> list[ChatOptions]:
     """Options for a call of `model` that lift a forced choice, the run's or its own."""
-    options = _combined(ChatOptions(), ctx.options(ChatOptions))
+    options = _combined(_NO_OPTIONS, ctx.options(ChatOptions))
     own = model._request.options.tool_choice if isinstance(model, BaseChat) else None
     is_free = (options.tool_choice or own) in _FREE_CHOICES
     return [] if is_free else [replace(options, tool_choice="auto")]

@@ -151,9 +151,9 @@ class Message(_Frozen):
     @property
     def text(self) -> str:
         """The content without its images and files."""
-        if isinstance(self.content, str):
-            return self.content
-        return "".join(part.text for part in self.content if isinstance(part, TextPart))
+        if isinstance(content := self.content, str):
+            return content
+        return "".join(part.text for part in content if isinstance(part, TextPart))
 
     def _has_own_id(self) -> bool:
         """Whether its id stands for one answer, so that a cache's hit must not repeat it."""

@@ -431,7 +431,8 @@ class Driver(Group):
         try:
             await self.output.receive(job)
         finally:
-            if self.error:  # The chunks made before the failure have all been passed on.
+            # After the last delivery, the chunks made before a failure have all been passed on.
+            if self.error and self.output.count <= job.visit and not any(map(_is_end, self.queue)):
                 self.fail(self.error)
         return ()
 

@@ -115,6 +115,23 @@ async def test_a_turn_goes_on_while_its_caller_does_not_read():
         assert len([reply async for reply in replies]) == 101
 
 
+class Failing(ToolUser):
+    async def stream(self, messages):
+        async for chunk in super().stream(messages):
+            yield chunk
+            if chunk.text:
+                raise ConnectionError
+
+
+async def test_a_chunk_just_before_a_failure_arrives_after_the_result_of_a_tool():
+    for _ in range(20):  # trio picks the order of tasks at random.
+        model, said = Failing(), []
+        with pytest.raises(ConnectionError):
+            async for reply in ReActAgent(model, [model.look_up]).stream("hi", hooks=[id]):
+                said.append(reply.text)
+        assert said == ["", "found", "a"]
+
+
 async def test_a_chunk_that_is_no_message_fails_the_run_after_those_before_it():
     model, said = Repeater(Message.assistant("a"), 2), []
     model.chunks.append("b")
