@@ -25,6 +25,7 @@ from .files import local_path, make_folder, open_private
 from .forks import PerProcess
 from .plan.keepers import KEEPERS, Keeper, Leftovers
 from .plan.model import Call, NodeOptions, Plan, PlanNode, declared_types, every_node
+from .plan.read_only import read_only
 from .runtime.context import CURRENT, Context
 from .runtime.enclosing import PRIVATE_STATES, EnclosingContext
 from .runtime.entry import Entry
@@ -81,6 +82,7 @@ __all__ = [
     "map_limited",
     "open_private",
     "progress_bar",
+    "read_only",
     "retry",
     "retry_blocking",
     "timeout_stopped",
@@ -172,6 +174,15 @@ def withhold_parts(ctx: Context) -> None:
     """Tell keepers that this node may change what its inner calls give, before it passes it on."""
     if recorder := ctx._node_run.run.recorder:
         recorder.record(ctx._node_run, "withheld", None)
+
+
+def commit_with_node(ctx: Context) -> None:
+    """Let this node's next inner call be stored with the node's own result, which saves a commit.
+
+    After that call, the node must return without waiting and without running a user's code.
+    """
+    node_run = ctx._node_run
+    node_run.commits_calls = not node_run.run.hooks  # A listener could keep the result waiting.
 
 
 def questions_of(ctx: Context) -> list[object]:

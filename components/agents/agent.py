@@ -15,6 +15,7 @@ from ...compose.internal import (
     Wrapper,
     keep_private,
     narrow_input,
+    read_only,
     remake_with,
 )
 from ..chat import ChatModel, check_model
@@ -41,6 +42,7 @@ _RECOVERY_HINT = (
 )
 
 
+@read_only
 def _remember(
     old: list[Message], new: Sequence[Message | Remove] | Remove | str | Reply
 ) -> list[Message]:

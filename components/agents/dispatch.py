@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 
 from ...compose import Context, EdgewiseError, Runnable
-from ...compose.internal import withhold_parts
+from ...compose.internal import commit_with_node, withhold_parts
 from ..callbacks import takes
 from ..chat import without_forced_choice
 from ..cutoffs import check_complete, not_run, unfinished_calls
@@ -61,6 +61,8 @@ class Dispatcher:
             try:
                 tool = await self._find(wanted, ctx)
                 if not tool.approve:
+                    if not self._around:
+                        commit_with_node(ctx)
                     return await _result(tool, wanted.arguments, call, ctx)
                 if (key := (wanted.name, wanted.arguments)) not in approvals:
                     approvals[key] = await self._approvals.ask(wanted, ctx)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, cast
 
+from ...compose.internal import read_only
 from ..messages import Message, not_a_message
 from ..replies import Reply
 from ..transcript import askers, covered_by, covering, is_summary
@@ -34,6 +35,7 @@ class Remove:
 _CHANGE = (Message, Remove)
 
 
+@read_only
 def add_messages(
     old: Sequence[Message],
     new: Message | Remove | Sequence[Message | Remove] | Reply | Outcome[Any],

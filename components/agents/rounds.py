@@ -1,6 +1,7 @@
 """An agent's `tools` node, and the choice of what follows each step."""
 
 from ...compose import Context
+from ...compose.internal import commit_with_node, read_only
 from ..messages import Message
 from ..replies import Reply
 from ..transcript import askers
@@ -46,14 +47,18 @@ class Rounds:
 
     async def act(self, messages: list[Message], ctx: Context) -> Reply:
         asker = _waiting(messages)
+        if len(asker.tool_calls) == 1:
+            commit_with_node(ctx)
         results = await self._dispatcher.invoke(asker)
         for at in self._taken(asker, results)[1:]:
             results[at] = results[at].model_copy(update={"content": _PASSED_OVER, "is_error": True})
         return self._additions.note_results(Reply(messages=results), ctx)
 
+    @read_only
     def after_model(self, messages: list[Message]) -> list[str]:
         return ["tools"] if messages[-1].tool_calls else self.last
 
+    @read_only
     def after_tools(self, messages: list[Message]) -> list[str]:
         if not messages or messages[-1].role != "tool":  # An update has removed the calls.
             return ["model"]

@@ -11,6 +11,7 @@ Chunks that differ only in one text, as a model's tokens do, make one *part*. Th
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, compress, count, pairwise
 from operator import ne
@@ -102,6 +103,8 @@ class Chunks:
         self._encode = encode
         self._parts: list[_Part] = []
         self._order: list[int] = []
+        self._places: list[int] = []  # of each chunk in its part, as far as `tree_at` has asked
+        self._placed = defaultdict[int, int](int)  # how many of those are in each part
         self._twin: _Part | None = None  # of another stream; it takes what our last part would
 
     @property
@@ -130,6 +133,16 @@ class Chunks:
         self.add(chunk)
         if theirs.slot == self._parts[self._order[-1]].slot >= 0:
             self._twin = theirs
+
+    def tree_at(self, index: int) -> Json:
+        """Return the stored form of one chunk."""
+        for number in self._order[len(self._places) : index + 1]:
+            self._places.append(self._placed[number])
+            self._placed[number] += 1
+        part = self._parts[self._order[index]]
+        if part.slot < 0:
+            return part.tree
+        return _with_text(part.tree, part.keys, part.texts[self._places[index]])
 
     def tree(self) -> Json:
         """Return the stored form of the chunks so far."""

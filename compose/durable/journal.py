@@ -136,7 +136,7 @@ class Journal:
                 await out.send(piece)
             return None
         if state := _checkpointed(node_run.state):
-            if kind == "route":
+            if kind == "route" and not node_run.is_read_only:
                 state.begin(node_run)
             elif kind in _HANDLERS and state.holders:
                 state.detect_changes()  # An earlier change must not pass for the handler's.
@@ -157,7 +157,7 @@ class Journal:
                 self._finish(node_run, kind, None, of, encoded, reads)
             raise
         self._finish(node_run, kind, result, of, encoded, reads)
-        if flush:
+        if flush and not (is_call and node_run.parent and node_run.parent.commits_calls):
             await self.flush()
         return result
 

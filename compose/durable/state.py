@@ -14,6 +14,7 @@ from ..errors import Path, RunError, show_path, suggest
 from ..plan.class_schema import ClassSchema
 from ..plan.model import Plan, PlanNode
 from ..plan.pending import Update, Visit
+from ..plan.read_only import is_read_only
 from ..plan.schema import Change, Values
 from ..runtime.context import NodeRun
 from ..runtime.state import State
@@ -52,7 +53,8 @@ class CheckpointedState(State):
         self.plan = plan
         self.at, self.path = node_run.address, list(node_run.path)
         self.where = f"the state of {show_path(node_run.path)}" if node_run.path else "state"
-        self.mirror = Mirror(lambda value, place: self.codec.encode(value, self.where + place))
+        self.mirror = _mirror(self.codec, self.where)
+        self.folds_read_only = _folds_read_only(plan)
         self.hidden_mirror = hidden_mirror(self.codec)
         self.values: Values = {}  # of a `StateGraph`, after its last step
         self.holders: dict[tuple[str, str], _Holder] = {}  # by key and role
@@ -69,7 +71,7 @@ class CheckpointedState(State):
             self.folds = record.get("folds", 0)
         elif self.schema and self.at == ROOT and thread.state.root_state and fresh is None:
             self._restore(thread.state.root_state)  # from the thread's last run
-        self.tree = self._encoded()
+        self.tree = self._encoded(is_intact=True)
         if self.codec.migrations.is_behind(record) if record else not self.schema:
             thread.add(self._record())
         for stored in thread.state.updates.get(self.at, ()):
@@ -107,9 +109,9 @@ class CheckpointedState(State):
                 for name in self.values.keys() & trees.keys():
                     self.mirror.remember(name, self.values[name], trees[name])
 
-    def _encoded(self) -> Json:
+    def _encoded(self, *, is_intact: bool = False) -> Json:
         if self.schema:
-            return self.mirror.of(self.values)
+            return self.mirror.of(self.values, is_intact=is_intact)
         parts = fields_of(self.value)
         try:
             known = {id(parts[name]): tree for name, tree in self.mirror.of(parts).items()}
@@ -138,8 +140,9 @@ class CheckpointedState(State):
 
     def folded(self, folds: int, values: Values) -> None:
         self.folds, self.values = folds, values
+        is_intact = self.folds_read_only and not (self.holders or self.is_unchecked)
         self.holders, self.suspects, self.is_unchecked, self.items_done = {}, {}, False, 0
-        self.tree = self._encoded()
+        self.tree = self._encoded(is_intact=is_intact)
         self.thread.add(self._record())
 
     def touched(self) -> None:
@@ -207,6 +210,18 @@ class CheckpointedState(State):
     def _has_changed(self) -> bool:
         earlier, self.tree = self.tree, self._encoded()
         return bool(diff(earlier, self.tree) != {})
+
+
+def _mirror(codec: Codec, where: str) -> Mirror:
+    return Mirror(lambda value, place: codec.encode(value, where + place))
+
+
+def _folds_read_only(plan: Plan) -> bool:
+    """Whether a step's changes are applied without any reducer or validator of the user's."""
+    if not (plan.schema and plan.schema.is_dict):
+        return False
+    reducers = [field.reducer for field in plan.schema.fields.values() if field.reducer]
+    return all(map(is_read_only, reducers))
 
 
 def _unsettled(path: list[str]) -> RunError:

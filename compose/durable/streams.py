@@ -9,7 +9,7 @@ from typing import Any
 
 from ..checkpoint.chunks import Chunks, split
 from ..checkpoint.codec import Codec, Json
-from ..checkpoint.delta import diff
+from ..checkpoint.delta import diff, is_same
 from ..checkpoint.fingerprints import fingerprint
 from ..errors import RunError
 from ..runtime.context import NodeRun
@@ -24,9 +24,10 @@ class EncodedChunks:
         self.codec = codec
         self.chunks = Chunks(partial(codec.encode, where="a chunk"))
         self._refused: list[Any] = []
-        self._pipe = pipe
+        self._pipe, self._first = pipe, pipe.written
         self._upstream: Chunks | None = None  # has just taken the chunk that comes next
         pipe.tap(self)
+        pipe.as_written = self._as_written
 
     def __call__(self, chunk: Any) -> None:
         if self._refused:
@@ -45,6 +46,14 @@ class EncodedChunks:
             for tap in sink.taps:
                 if type(tap) is EncodedChunks:
                     tap._upstream = self.chunks
+
+    def _as_written(self, index: int, chunk: Any) -> Any:
+        """Return the pipe's chunk at `index`, or what it was if it has been changed since."""
+        if type(chunk) is str or not 0 <= (index := index - self._first) < self.chunks.count:
+            return chunk
+        tree = self.chunks.tree_at(index)
+        is_intact = is_same([tree], self.codec.encode_if_storable(chunk))
+        return chunk if is_intact else self.codec.decode(tree)
 
     def tree(self, where: str) -> Json:
         """Return the stored form of all the chunks. `where` names them in an error."""

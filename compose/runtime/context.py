@@ -83,6 +83,8 @@ class NodeRun:
     is_item = False  # of `each`; its `call_id` is then its index
     in_batch: tuple[str, int] | None = None  # which of its parent's batches, and its index there
     one_of_many = False  # an item or a `Send`, whose cost must not grow with the state
+    is_read_only = False  # a router that is known to leave the state as it is
+    commits_calls = False  # the result of its inner call waits for the commit of its own
     calls: dict[str, int] | None = None  # its calls by name, if there is no `CallBook`
     tallies: dict[str, Any] | None = None  # the `Tally` of its calls, by name
     known_call: Any = None  # its `KnownCall`, if it is a task or an inner call

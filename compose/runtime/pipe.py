@@ -31,6 +31,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from math import inf
 from typing import Any, Self
 
@@ -80,6 +81,7 @@ class Pipe:
     """The writing end of a stream. The module's docstring lists its states."""
 
     __slots__ = (
+        "as_written",
         "clock", "closed", "cut_off", "ended", "error", "forward", "holders", "is_dropped",
         "is_unbounded", "is_watched_only", "joined", "label", "make_signal", "on_end", "pace",
         "readers", "scope", "sink", "source", "tail", "taken", "taps", "type", "writers", "written",
@@ -110,6 +112,8 @@ class Pipe:
         self.forward: Callable[[Any], bool]  # writes a chunk to the sink
         self.clock: Clock | None = None
         self.taps: tuple[Callable[[Any], None], ...] = ()  # each sees every chunk as it is written
+        # A producer may have reused a chunk that waited. A stored run knows what it was.
+        self.as_written: Callable[[int, Any], Any] = _as_it_is
         self.pace: Pace | None = None  # waits for the run's listener
 
     def put(self, chunk: Any) -> bool:
@@ -324,9 +328,10 @@ class Stream:
         with self.open() as reader:
             if pipe.sink:
                 async for chunk in reader:
+                    chunk = pipe.as_written(reader.count - 1, chunk)
                     await out.send(change(chunk) if change else chunk)
                 return
-            for chunk in reader.take_ready(notify=False):
+            for chunk in starmap(pipe.as_written, enumerate(reader.take_ready(notify=False))):
                 out.put(change(chunk) if change else chunk)
             reader.cell = [None, None]  # The reader keeps the pipe open, but frees its chunks.
             async with Group() if change else nullcontext() as group:
@@ -339,6 +344,10 @@ class Stream:
                     await reader.wait_for_end()
                 finally:
                     pipe.sink = None
+
+
+def _as_it_is(index: int, chunk: Any) -> Any:
+    return chunk
 
 
 def _changed(change: Adapter, out: Pipe, reader: Group, chunk: Any) -> bool:

@@ -7,6 +7,7 @@ from ..control import Send, goto_annotation, name_of
 from ..errors import RunError, listing, with_article
 from ..events import Routed
 from ..plan.model import Link
+from ..plan.read_only import is_read_only
 from ..plan.scheduler import RouteJob, Targets
 from ..plan.sources import END
 from .calls import run_call
@@ -40,6 +41,7 @@ async def route(graph: NodeRun, state: State | None, job: RouteJob) -> Targets:
     try:
         if not recorder or not link.router:  # The other choices follow from recorded outputs.
             return await choose()
+        node_run.is_read_only = is_read_only(link.router.fn)
         targets: Targets = await recorder.once(node_run, "route", choose, flush=False)
         for name in _names(targets):
             if name not in link.bindings:

@@ -121,10 +121,11 @@ class _Image(NamedTuple):
     def is_start_of(self, value: Any) -> bool:
         """Whether `value` is the original, or a list that only grew from it."""
         if type(value) is list and type(self.original) is list:
-            same = len(value) >= len(self.original) and all(map(is_, self.original, value))
-        else:
-            same = value is self.original
-        return same and not self.witness.sees_change()
+            return len(value) >= len(self.original) and all(map(is_, self.original, value))
+        return value is self.original
+
+    def is_changed(self) -> bool:
+        return self.witness.sees_change()
 
 
 class Mirror:
@@ -138,9 +139,12 @@ class Mirror:
         self._convert = convert
         self._images: dict[Any, _Image] = {}
 
-    def of(self, fields: Mapping[Any, Any]) -> dict[Any, Any]:
-        """Each field converted. One that has not changed is the same object as last time."""
-        return {name: self._field(name, value) for name, value in list(fields.items())}
+    def of(self, fields: Mapping[Any, Any], *, is_intact: bool = False) -> dict[Any, Any]:
+        """Each field converted. One that has not changed is the same object as last time.
+
+        With `is_intact`, the caller knows that nothing was changed in place since then.
+        """
+        return {name: self._field(name, value, is_intact) for name, value in list(fields.items())}
 
     def remember(self, name: Any, value: Any, converted: Any) -> None:
         """Take `converted` for what the field `name` converts to, as it is now."""
@@ -148,13 +152,13 @@ class Mirror:
         witness.watch(value if is_list else [value])
         self._images[name] = _Image(value.copy() if is_list else value, witness, converted)
 
-    def _field(self, name: Any, value: Any) -> Any:
+    def _field(self, name: Any, value: Any, is_intact: bool) -> Any:
         image = self._images.get(name)
         if type(value) in ATOMS:
             if not image or image.original is not value:
                 image = self._images[name] = _Image(value, _BLIND, self._convert(value, f".{name}"))
             return image.converted
-        if not image or not image.is_start_of(value):
+        if not image or not image.is_start_of(value) or (not is_intact and image.is_changed()):
             if type(value) is not list:
                 self.remember(name, value, converted := self._convert(value, f".{name}"))
                 return converted

@@ -6,6 +6,8 @@ from collections import OrderedDict, deque
 from collections.abc import AsyncIterator
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import wraps
+from string import ascii_letters
 from typing import Annotated, Any, TypedDict
 
 import anyio
@@ -13,7 +15,19 @@ import pytest
 from pydantic import BaseModel
 
 from checkpoint.stopping import go, kept, pause, refusal
-from edgewise.compose import END, START, Chain, Context, Graph, Resume, Send, StateGraph, each
+from edgewise.components import Message, ReActAgent, ScriptedChat, add_messages
+from edgewise.compose import (
+    END,
+    START,
+    Chain,
+    Context,
+    Graph,
+    Resume,
+    Send,
+    StateGraph,
+    Workflow,
+    each,
+)
 
 
 def tick(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -162,6 +176,41 @@ async def test_every_stored_state_equals_the_state_of_the_run():
         assert [repr([s["items"], s["whole"]]) for s in states[:12]] == had, f"seed {seed}"
 
 
+async def test_a_users_wrapper_of_add_messages_is_watched():
+    @wraps(add_messages)
+    def tally(old, new):
+        for message in old:
+            message.metadata["later"] = message.metadata.get("later", 0) + 1
+        return add_messages(old, new)
+
+    class Chat(TypedDict):
+        messages: Annotated[list[Message], tally]
+
+    async def speak(state: Chat) -> AsyncIterator[list[Message]]:
+        yield [Message.assistant("Hello")]
+
+    graph = StateGraph[Chat]()
+    graph.add_edges(START, graph.add_node("speak", speak, into="messages"), END)
+    app = kept(graph)
+    state = await app.invoke({"messages": [Message.user("Hi")]}, thread_id="t")
+    assert state["messages"][0].metadata == {"later": 1}
+    assert (await app.threads.get("t")).state == state
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_what_an_agents_model_changes_in_place_is_stored(streams):
+    def mark(messages):
+        messages[0].metadata["seen"] = True
+        return "Hello"
+
+    app = kept(ReActAgent(ScriptedChat(mark), []))
+    if streams:
+        assert [chunk async for chunk in app.stream("Hi", thread_id="t")]
+    else:
+        await app.invoke("Hi", thread_id="t")
+    assert (await app.threads.get("t")).state["messages"][0].metadata == {"seen": True}
+
+
 async def rows(text: str) -> AsyncIterator[list[str]]:
     for letter in text:
         yield [letter]
@@ -186,6 +235,25 @@ async def test_the_caller_cannot_change_the_stored_output():
     async for chunk in app.stream("a" * 40, thread_id="t"):
         chunk.clear()
     assert (await app.threads.get("t")).output == ["a"] * 40
+
+
+@pytest.mark.parametrize("depth", [0, 2])
+async def test_a_chunk_that_is_reused_while_it_waits_is_stored_as_it_was_written(depth):
+    async def reuse(text: str) -> AsyncIterator[list[str]]:
+        row = [""]
+        for row[0] in text:
+            yield row
+
+    node = reuse
+    for _ in range(depth):
+        node = Chain[str]().then(node)
+    graph = Workflow[str, Any]()
+    letters = graph.add_node("letters", node, input=graph.start)
+    graph.set_output({"first": letters, "second": letters})  # The second reads from the buffer.
+    app = kept(graph)
+    assert [chunk async for chunk in app.stream(ascii_letters, thread_id="t")]
+    expected = [*ascii_letters]
+    assert (await app.threads.get("t")).output == {"first": expected, "second": expected}
 
 
 @dataclass

@@ -35,7 +35,35 @@ async def test_a_streamed_answer_is_committed_with_its_step(anyio_backend):
     async for _ in app.stream([Message.user("Where?")], thread_id="t"):
         pass
     assert "Wait." in seen[0]
-    assert len(store.read("t")) <= (6 if anyio_backend == "asyncio" else 7)  # trio shuffles tasks
+    assert len(store.read("t")) <= (4 if anyio_backend == "asyncio" else 5)  # trio shuffles tasks
+
+
+@pytest.mark.parametrize("waiter", ["another call", "around_tool"])
+async def test_a_tools_result_is_committed_while_other_work_waits(waiter):
+    store = MemoryCheckpointer()
+
+    async def look() -> str:
+        """Look."""
+        return "found"
+
+    async def wait() -> str:
+        """Wait."""
+        with anyio.fail_after(10):
+            while "found" not in "".join(store.read("t")):
+                await anyio.sleep(0.01)
+        return "waited"
+
+    async def around(call, run):
+        result = await run(call)
+        await wait()
+        return result
+
+    names = ["look", "wait"] if waiter == "another call" else ["look"]
+    asks = Message.assistant(tool_calls=[ToolCall(id=n, name=n, arguments="{}") for n in names])
+    options = {"around_tool": around} if waiter == "around_tool" else {}
+    agent = ReActAgent(ScriptedChat([asks, "Done."]), [look, wait], **options)
+    reply = await agent.compile(checkpointer=store).invoke("Where?", thread_id="t")
+    assert reply.text == "Done."
 
 
 @pytest.mark.parametrize("graph", ["chain", "agent"])

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any
 
-import anyio
 import pytest
 
 from checkpoint.stopping import go, kept, pause
@@ -85,7 +84,6 @@ async def test_a_chunk_that_its_producer_uses_again_is_stored_as_it_was_each_tim
 
     async def tokens(text: str) -> AsyncIterator[Any]:
         token = Token("", [])
-        await anyio.wait_all_tasks_blocked()  # Until then, chunks may wait in an inner graph.
         for number, token.text in enumerate(texts):
             token.notes[:] = ["new"] * (number % 7 == 6)
             yield token
