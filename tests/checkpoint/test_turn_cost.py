@@ -10,7 +10,7 @@ import pytest
 from checkpoint.stopping import go, kept, pause
 from checkpoint.test_growth import counting_calls
 from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall
-from edgewise.compose import Chain, Context, Resume
+from edgewise.compose import Chain, Context, Resume, register_codec
 from edgewise.compose.checkpoint import MemoryCheckpointer
 
 
@@ -52,6 +52,27 @@ async def test_an_earlier_message_costs_a_turn_few_calls():
 
     await cost(1)
     assert await cost(1100) - await cost(100) < 1000 * 25
+
+
+class Probe:
+    """A value with a codec, which is encoded each time that the state is checked for changes."""
+
+    looks = 0
+
+    def encode(self):
+        Probe.looks += 1
+        return 0
+
+
+register_codec(Probe, encode=Probe.encode, decode=lambda _: Probe())
+
+
+async def test_the_history_is_checked_only_after_the_model_and_the_tools():
+    app = kept(ReActAgent(ScriptedChat([*script(2)]), [weather]))
+    await chat(app, [Message.user("Where?", metadata={"probe": Probe()})])
+    Probe.looks = 0
+    await chat(app, "And now?")
+    assert Probe.looks == 1 + 3  # The first is as it is restored.
 
 
 @dataclass
