@@ -77,7 +77,7 @@ class Validation:
         if schema.keys() - {"type", "metadata", "strict"} or self.has_hooks or self.has_own_init:
             return None
         cls = _PLAIN.get(schema["type"])
-        settings = {str: "str_", float: "allow_inf_nan"}.get(cls)
+        settings = {"str": "str_", "float": "allow_inf_nan"}.get(schema["type"])
         return None if settings and any(key.startswith(settings) for key in self.config) else cls
 
     def is_by_item(self, name: str) -> bool:
