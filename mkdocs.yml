@@ -44,38 +44,38 @@ not_in_nav: /source/
 nav:
   - Home: index.md
   - Start:
-      - tutorial.md
-      - builders.md
-      - from-langgraph.md
-      - from-eino.md
+      - start/tutorial.md
+      - concepts/builders.md
+      - reference/from-langgraph.md
+      - reference/from-eino.md
   - Graphs:
-      - graphs.md
-      - stategraph.md
-      - checks.md
-      - running.md
-      - recovery.md
-      - pauses.md
-      - checkpoints.md
+      - concepts/graphs.md
+      - concepts/stategraph.md
+      - concepts/checks.md
+      - concepts/running.md
+      - concepts/recovery.md
+      - concepts/pauses.md
+      - concepts/checkpoints.md
   - Components:
-      - components.md
-      - agents.md
-      - budgets.md
-      - documents.md
-      - retrieval.md
-      - tracing.md
+      - concepts/components.md
+      - concepts/agents.md
+      - concepts/budgets.md
+      - concepts/documents.md
+      - concepts/retrieval.md
+      - concepts/tracing.md
   - Tools:
-      - diagrams.md
-      - yaml.md
-      - command.md
-      - debugger.md
-      - testing.md
-      - evaluation.md
-      - serving.md
-      - deployment.md
+      - concepts/diagrams.md
+      - reference/yaml.md
+      - reference/command.md
+      - concepts/debugger.md
+      - concepts/testing.md
+      - concepts/evaluation.md
+      - concepts/serving.md
+      - concepts/deployment.md
   - Reference:
-      - errors.md
-      - limits.md
-      - benchmarks.md
+      - reference/errors.md
+      - reference/limits.md
+      - reference/benchmarks.md
       - architecture.md
   - API:
       - api/edgewise.compose.md

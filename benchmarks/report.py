@@ -1,4 +1,4 @@
-"""The figures as verdicts, as the tables of docs/benchmarks.md, and as its chart."""
+"""The figures as verdicts, as the tables of docs/reference/benchmarks.md, and as its chart."""
 
 import os
 import platform
@@ -11,7 +11,7 @@ from entrants import MODULES, OURS, is_peer
 from jobs import AGENT_JOBS, GRAPH_JOBS, JOBS, Job
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "benchmarks.md"
+PAGE = HERE.parent / "docs" / "reference" / "benchmarks.md"
 CLOSE = 1.15  # A ratio within this factor of its must could be on the wrong side by noise alone.
 
 

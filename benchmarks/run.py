@@ -46,7 +46,9 @@ def main() -> int:
     choices = [*SECTIONS["all"], *SECTIONS]
     parser = argparse.ArgumentParser(description="Measure edgewise beside its peers.")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(choices)}; default all")
-    parser.add_argument("--publish", action="store_true", help="rewrite docs/benchmarks.md")
+    parser.add_argument(
+        "--publish", action="store_true", help="rewrite docs/reference/benchmarks.md"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(choices):
         parser.error(f"there is no {min(unknown)!r}: choose from {', '.join(choices)}")

@@ -25,7 +25,7 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-ERRORS, LIMITS = ROOT / "docs/errors.md", ROOT / "docs/limits.md"
+ERRORS, LIMITS = ROOT / "docs/reference/errors.md", ROOT / "docs/reference/limits.md"
 PLACE = re.compile(r"(?:\S*[/\\])?[\w.-]+\.(?:py|md):\d+")
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

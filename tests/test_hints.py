@@ -16,7 +16,7 @@ import pytest
 from edgewise.compose import CompileError, GraphWarning
 
 ROOT = Path(__file__).parent.parent
-PAGE = (ROOT / "docs/errors.md").read_text()
+PAGE = (ROOT / "docs/reference/errors.md").read_text()
 SECTIONS = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##|\Z)", PAGE, re.DOTALL | re.MULTILINE))
 
 
@@ -102,7 +102,7 @@ SHOW = "show(g.check())"
 JOIN = r'(add_edge\(\["a", "b"\], "c"\))'
 BRANCH = r'g.add_branch("b", is_short, {True: "a", False: END})'
 
-# The ways out of each example in docs/errors.md, by its hint and by the text after "Fix:".
+# The ways out of each example in docs/reference/errors.md, by its hint and by the text after "Fix:".
 CATALOGUE = {
     "TYPE_MISMATCH": [
         (r"\.switch\({str: \.\.\., None: \.\.\.}\)", ".then(same)",

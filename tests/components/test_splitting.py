@@ -269,7 +269,7 @@ def test_every_passage_has_text_and_its_context(seed):
 @pytest.mark.parametrize("size, overlap", [(200, 0), (800, 100)])
 def test_no_passage_of_the_manual_is_bare(size, overlap):
     parser = MarkdownIt("commonmark").enable("table")
-    pages = sorted(Path(__file__).parents[2].glob("docs/*.md"))
+    pages = sorted(Path(__file__).parents[2].glob("docs/**/*.md"))
     assert pages
     for page in pages:
         text = page.read_text(encoding="utf-8")
