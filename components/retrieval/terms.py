@@ -1,6 +1,6 @@
 """From text to the terms that both stores search by.
 
-What `index_terms` gives is stored, so it is part of both formats. That includes PyStemmer's stems
+What `index_terms` gives is stored, so it is part of both formats. That includes Snowball's stems
 and anyascii's spellings: a release that changes them needs a migration.
 """
 
@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import cache
 
-import Stemmer
+import snowballstemmer
 from anyascii import anyascii
 
 # A longer word is kept as a digest, since a tsvector's words end at 2 KiB.
@@ -48,7 +48,7 @@ class Language:
     """The language whose endings an index removes, by its Snowball name. Threads may share it."""
 
     def __init__(self, name: str) -> None:
-        names = Stemmer.algorithms()
+        names = snowballstemmer.algorithms()
         if name not in names:
             raise ValueError(f"language={name!r} is not known: choose one of {', '.join(names)}")
         self.name = name
@@ -66,7 +66,8 @@ class Language:
         one that a reader asks for who types no accents.
         """
         # A stemmer must not be shared among threads, and a new one without a cache is cheap.
-        stemmer = Stemmer.Stemmer(self.name, 0)
+        stemmer = snowballstemmer.stemmer(self.name)
+        stemmer.maxCacheSize = 0
 
         def term(word: str) -> str:
             if len(word) > _MAX_LETTERS:

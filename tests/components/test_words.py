@@ -148,7 +148,7 @@ def test_an_unknown_language_is_refused_with_the_known_ones():
     ],
 )
 def test_the_stored_terms_are_those_of_the_format(tmp_path, language, text, terms):
-    """If a new PyStemmer or anyascii fails this, indexes that exist need a migration."""
+    """If a new stemmer or anyascii fails this, indexes that exist need a migration."""
     with SqliteIndex(tmp_path / "index.db", language=language) as index:
         index.sync.add(notes(text))
     with closing(sqlite3.connect(tmp_path / "index.db")) as db:
