@@ -1,0 +1,1 @@
+background: [edgewise serve words.py:graph]

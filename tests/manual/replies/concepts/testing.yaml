@@ -1,0 +1,1 @@
+replies: [The barn owl.]
