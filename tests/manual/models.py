@@ -13,13 +13,19 @@ Each request gets the first reply that is left and fits it.
 
 import json
 import threading
-from contextlib import ExitStack
+from pkgutil import resolve_name
 
-from servers.providers.anthropic import Anthropic
 from servers.providers.base import Answer, Provider, Refused
-from servers.providers.completions import Completions
-from servers.providers.embeddings import Embeddings
-from servers.providers.responses import Responses
+
+# They are imported on first use, as the providers' SDKs take seconds to load.
+STAND_INS = {
+    "/v1/chat/completions": ("completions:Completions", {}),
+    "/v1/responses": ("responses:Responses", {}),
+    "/v1/embeddings": ("embeddings:Embeddings", {}),
+    "/v1/messages": ("anthropic:Anthropic", {}),
+    "/local/v1/chat/completions": ("completions:Completions", {"flavour": "llama.cpp"}),
+    "/local/v1/embeddings": ("embeddings:Embeddings", {}),
+}
 
 
 class Models(Provider):
@@ -33,29 +39,23 @@ class Models(Provider):
         self.left = [each for each in replies for _ in range(each.get("times", 1))]
         self.respond = lambda body: None
         self._request, self._lock = threading.local(), threading.Lock()
-        self._protocols = {
-            "/v1/chat/completions": Completions(),
-            "/v1/responses": Responses(),
-            "/v1/embeddings": Embeddings(),
-            "/v1/messages": Anthropic(),
-            "/local/v1/chat/completions": Completions(flavour="llama.cpp"),
-            "/local/v1/embeddings": Embeddings(),
-        }
-        with ExitStack() as unused_sockets:
-            for protocol in self._protocols.values():
-                unused_sockets.callback(protocol.server_close)
-                protocol.call_id = self.call_id
+        self._protocols = {}
 
     def check(self, path, headers, body):
-        if not (protocol := self._protocols.get(path.partition("?")[0])):
-            raise Refused({"error": {"message": f"nothing is served at {path}"}}, 404)
-        self._request.protocol = protocol
-        protocol.check(path.removeprefix("/local"), headers, body)
+        address = path.partition("?")[0]
+        with self._lock:
+            if address not in self._protocols:
+                self._protocols[address] = made = _stand_in(address)
+                made.server_close()  # Its requests come through this server's socket.
+                made.call_id = self.call_id
+        self._request.embeds = address.endswith("/embeddings")
+        self._request.protocol = self._protocols[address]
+        self._request.protocol.check(path.removeprefix("/local"), headers, body)
 
     def reply(self, body, answer):
         protocol = self._request.protocol
         with self._lock:
-            answer = None if isinstance(protocol, Embeddings) else self._take(body)
+            answer = None if self._request.embeds else self._take(body)
             return protocol.reply(body, answer)
 
     def _take(self, body):
@@ -65,6 +65,13 @@ class Models(Provider):
                 self.left.remove(reply)
                 return _answer(**reply)
         raise Refused({"error": {"message": f"no reply is scripted for {request[:1500]}"}})
+
+
+def _stand_in(address):
+    if address not in STAND_INS:
+        raise Refused({"error": {"message": f"nothing is served at {address}"}}, 404)
+    name, settings = STAND_INS[address]
+    return resolve_name(f"servers.providers.{name}")(**settings)
 
 
 def _answer(when=None, times=None, calls=(), **fields):

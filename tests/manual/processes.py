@@ -23,6 +23,7 @@ ENVIRONMENT = {
 SLOW = {
     "edgewise.compose": ["edgewise"],
     "edgewise.components": ["edgewise.components"],
+    "edgewise.cli.commands": ["$ edgewise"],
     "openai.resources": ["OpenAI"],
     "anthropic.resources": ["Anthropic"],
     "fastapi": ["edgewise.serve"],

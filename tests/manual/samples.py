@@ -22,7 +22,9 @@ Only addresses and the names of local models are changed in a sample: see `Reade
 import ast
 import re
 import shlex
+import shutil
 import socket
+import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -40,6 +42,9 @@ REPLIES = Path(__file__).with_name("replies")
 HOST = r"(?:localhost|127\.0\.0\.1)"
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 SERVER = re.compile(r"\b(edgewise (serve|dev)|uvicorn)\b")
+# A command that needs no shell, and so can be forked.
+PLAIN_PYTHON = re.compile(r"""(python(?! -)|edgewise)(?: (?:[\w./:=,-]+|"[^"$`\\]*"|'[^']*'))+""")
+EDGEWISE = Path(sys.executable).with_name("edgewise")
 TRACEBACK = "Traceback (most recent call last)"
 
 
@@ -96,9 +101,11 @@ class Reader:
 
     def follow(self, block):
         if name := block.title or (block.language == "python" and "main.py"):
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            text = block.text if block.language == "py" else self.localize(block.text)
-            (self.folder / name).write_text(text, "utf-8")
+            file = self.folder / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(self.localize(block.text), "utf-8")
+            # Python would miss a change of the same size that is made within a second.
+            shutil.rmtree(file.with_name("__pycache__"), ignore_errors=True)
         if block.language == "python":
             yield from self.run(f"python {name}", block.output)
         elif block.language == "py":
@@ -128,8 +135,10 @@ class Reader:
             return
         log = self.scratch / "output"
         place = {"folder": self.folder, "environment": self.environment, "log": log}
-        if re.fullmatch(r"python \w[\w./ -]*", command):
-            status = self.fixture("launcher").run(command.split()[1:], page=self.markdown, **place)
+        if PLAIN_PYTHON.fullmatch(command):
+            program, *arguments = shlex.split(command)
+            arguments = arguments if program == "python" else [EDGEWISE, *arguments]
+            status = self.fixture("launcher").run(arguments, page=self.markdown, **place)
         else:
             with shell(command, **place) as process:
                 status = process.wait()

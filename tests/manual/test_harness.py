@@ -2,6 +2,9 @@
 
 import textwrap
 
+import pytest
+
+from manual.pages import matches
 from manual.samples import check
 
 
@@ -78,7 +81,7 @@ def caught(event):
         (caught("'socket.connect', None, ('127.0.0.1', 80)"), {}, "reach 127.0.0.1:80"),
         (python(OPENAI), {}, "no reply is scripted"),
         (python(OPENAI), {"replies": [{"when": "Bye"}]}, "no reply is scripted"),
-        (python(ask("OpenAIChat('gpt', extra_body={'a': 1})")), {"replies": ["Hi"]}, "Unknown"),
+        (python(ask("OpenAIChat('m', options=ChatOptions(extra_body={'a': 1}))")), {}, "Unknown"),
         (python("pass"), {"replies": ["Hello"]}, "never asked for"),
         (python("pass"), {"background": ["sleep 9"]}, "no sh block"),
         (fence("sh", "false uvicorn"), {"background": ["false uvicorn"]}, "ended"),
