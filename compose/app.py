@@ -78,8 +78,8 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
     `compile()` and `runnable()` make one. A component that should also work alone subclasses
     this, and hands the constructor any node.
 
-    Every call takes `options=`, `hooks=`, `state=`, `max_steps=` and `thread_id=`. One made inside
-    a node is a child of that node, unless it has its own `thread_id`.
+    Every call takes `options=`, `hooks=`, `state=`, and `max_steps=`, and all but `batch` take
+    `thread_id=`. One made inside a node is a child of that node, unless it has its own `thread_id`.
     """
 
     # Left out of a cache's key, in which `_node` says the same.

@@ -55,7 +55,8 @@ def at(path: object, *options: object) -> Aimed:
 class Retry:
     """Try a node up to `attempts` times in all, while it raises one of the classes in `on`.
 
-    The wait starts at `delay` seconds and doubles, up to a minute, with jitter.
+    The wait starts at `delay` seconds and doubles, up to a minute, with jitter. A resumed run
+    has all its attempts again.
     """
 
     attempts: int = 3

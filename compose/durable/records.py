@@ -1,4 +1,4 @@
-"""Every kind of record that a thread's log holds. `docs/concepts/checkpoints.md` says what each means.
+"""Every kind of record that a thread's log holds, as `docs/reference/stored-formats.md` lists them.
 
 Users' stores hold these, so a kind or a key may be added, but never renamed or removed. That is why
 an interrupt is stored as `ask`, a node's signature as `shape`, and a submission as `ticket`.

@@ -340,7 +340,7 @@ class Context(Generic[S_co]):
 
     @property
     def attempt(self) -> int:
-        """1 on the first try of this visit, 2 on the first retry, and so on."""
+        """1 on the first try of this visit, 2 on the first retry, and 1 again after a resume."""
         if self._node_run.attempt > 1:  # Every run begins with the first.
             self._held.keep_from_caches()
         return self._held.attempt

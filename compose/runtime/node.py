@@ -255,7 +255,7 @@ async def _with_attempts(
 
         # Inner calls need a digest of their input only for the sake of the tasks inside them.
         node_run.run = replace(run, calls=CallBook(matches_runnables=has_tasks()))
-    # A resumed run goes on where it was: after this many failed attempts, or in the fallback.
+    # A resume has all its attempts again, unless it was in the fallback. `failed` keeps ids apart.
     recorded = run.recorder.recall(node_run, "attempt") if run.recorder else None
     failed, gave_up = recorded[0] if recorded else (0, False)
     try:

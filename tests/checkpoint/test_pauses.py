@@ -466,6 +466,20 @@ async def test_a_pause_passes_through_except_retry_and_fallback():
     assert not any(isinstance(event, NodeFailed) for event in events)
 
 
+async def test_a_resume_has_all_its_attempts_again_and_counts_from_one():
+    ran = []
+
+    def fail(text: str, ctx: Context) -> str:
+        ran.append(ctx.attempt)
+        raise ConnectionError
+
+    app = kept(Chain[str]().then(fail, retry=Retry(attempts=2, delay=0)))
+    for given in "x", Resume():
+        with pytest.raises(ConnectionError):
+            await go(app, given)
+    assert ran == [1, 2, 1, 2]
+
+
 async def test_a_fallback_may_ask_and_the_failed_node_does_not_run_again():
     ran = []
 
