@@ -1,0 +1,3 @@
+replies:
+  - calls: [{weather: {city: Oslo}}]
+  - Yes, it is raining in Oslo.

@@ -1,0 +1,3 @@
+replies:
+  - The capital of Norway is Oslo.
+  - json: {value: {Refund: {order: 17}}}
