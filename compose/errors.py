@@ -94,7 +94,7 @@ class Interrupted(EdgewiseError):
         self.interrupts = list(interrupts)
 
     def __str__(self) -> str:
-        places = ", ".join(dict.fromkeys(show_path(each.path) for each in self.interrupts))
+        places = ", ".join(dict.fromkeys(show_path(i.path) for i in self.interrupts if i.path))
         paused = f"thread {self.thread_id!r} is paused at {places or 'its root'}"
         hint = f"go on with invoke(Resume(...), thread_id={self.thread_id!r})"
         reasons = [f"It asks again because {i.reason}" for i in self.interrupts if i.reason]
@@ -132,7 +132,8 @@ def show_location(location: str) -> str:
 
 
 def show_path(path: Path) -> str:
-    names = [*map(repr, path)]
+    """Name a node by its path. The path is empty for the root, as in `runnable(function)`."""
+    names = [*map(repr, path)] or ["the graph"]
     return " > ".join(names if len(names) < 70 else [*names[:5], "...", *names[-5:]])
 
 

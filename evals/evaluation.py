@@ -171,6 +171,6 @@ def _bound_scorers(
 
 def _text_of(error: Exception) -> str:
     if isinstance(error, Interrupted):  # Its own text says to resume a thread that is now gone.
-        places = dict.fromkeys(show_path(each.path) for each in error.interrupts)
+        places = dict.fromkeys(show_path(each.path) for each in error.interrupts if each.path)
         return f"Interrupted: the run paused at {', '.join(places) or 'its root'}"
     return error_texts(error)[0]

@@ -66,7 +66,7 @@ class Replacements:
         """Report each path that leads to none of `names`, which are the nodes inside this one."""
         for name in dict.fromkeys(path[0] for path in self.fakes if path):
             if name not in names:
-                message = f"{show_path(self.path) or 'the graph'} has no node {name!r} to replace"
+                message = f"{show_path(self.path)} has no node {name!r} to replace"
                 self.of(name).refuse("UNKNOWN_NODE", message, suggest(name, names))
 
     def apply(self, node: object) -> Any:

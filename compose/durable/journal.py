@@ -92,7 +92,7 @@ class Journal:
         encoded: EncodedChunks | None = None,
     ) -> None:
         """Record a value, or else the chunks in `encoded`, with any change to the graph's state."""
-        where = f"{_NAMES.get(kind, f'the {kind} of')} {show_path(node_run.path) or 'the graph'}"
+        where = f"{_NAMES.get(kind, f'the {kind} of')} {show_path(node_run.path)}"
         tree = encoded.tree(where) if encoded else _codec(node_run).encode(value, where)
         result = records.result(node_run, kind, tree, chunks=encoded is not None)
         made = [stamped(result, _codec(node_run), of)]

@@ -204,7 +204,8 @@ class NodeRun:
 
     def check_alive(self) -> None:
         if self.abandoned:
-            problem = f"node {show_path(self.path)} was cancelled or timed out"
+            node = f"node {show_path(self.path)}" if self.path else "this node"
+            problem = f"{node} was cancelled or timed out"
             raise EdgewiseError(f"{problem}, so its thread must stop")
 
     def annotate_error(self, error: BaseException, role: str = "node") -> None:
@@ -217,7 +218,7 @@ class NodeRun:
             return
         if isinstance(error, RunError):
             error.path = path
-        place = _Place(f"in {role} {show_path(path)}".strip())
+        place = _Place(f"in {role} {show_path(path)}" if path else f"in {role}")
         place.path = path
         note(error, place)
 

@@ -405,7 +405,7 @@ def _find(node: PlanNode, path: Path, *, callees: bool = False) -> None:
             nodes = {callee.name: callee for callee in node.callees}
         known = [other for other in nodes if other not in (START, END)]
         if name not in known:
-            where = show_path(path[:depth]) or "the graph"
+            where = show_path(path[:depth])
             problem = f"{where} has no node {name!r}; {suggest(name, known)}"
             raise RunError("UNKNOWN_NODE", problem, path)
         node = nodes[name]

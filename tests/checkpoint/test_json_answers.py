@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 
 import pytest
 
-from edgewise.compose import Chain, Context, Interrupted, Resume, RunError
+from edgewise.compose import Chain, Context, Interrupted, Resume, RunError, runnable
 from edgewise.compose.checkpoint import MemoryCheckpointer
 
 
@@ -106,3 +106,14 @@ def test_what_is_no_json_text_is_refused_at_once(text, error):
         Resume.from_json(text)
     with pytest.raises(RunError, match=f"BAD_ANSWER: the answer to 'q1' .*{error}"):
         Resume.from_json(answers={"q1": text})
+
+
+async def test_messages_name_a_function_that_is_the_whole_graph():
+    def ask(text: str, ctx: Context) -> bool:
+        return ctx.interrupt("Go on?", expect=bool)
+
+    app = runnable(ask, checkpointer=MemoryCheckpointer())
+    with pytest.raises(Interrupted, match="its root"):
+        await app.invoke("hi", thread_id="t")
+    with pytest.raises(RunError, match="but the graph takes bool"):
+        await app.invoke(Resume("yes"), thread_id="t")
