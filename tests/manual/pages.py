@@ -41,8 +41,9 @@ def blocks_in(markdown):
         title = re.search(r'title="(.+?)"', options)
         line = markdown.count("\n", 0, fence.start()) + 1
         block = Block(language, title and title[1], textwrap.dedent(fence[4]), line)
-        follows = blocks and not markdown[end : fence.start()].strip()
-        if follows and language in ("text", "mermaid") and not title:
+        between = markdown[end : fence.start()]
+        is_output = {"text": "\n#" not in between, "mermaid": not between.strip()}.get(language)
+        if blocks and is_output and not title:
             blocks[-1].output = block.text
         blocks.append(block)
         end = fence.end()

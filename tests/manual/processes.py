@@ -26,6 +26,7 @@ SLOW = {
     "edgewise.cli.commands": ["$ edgewise"],
     "openai.resources": ["OpenAI"],
     "anthropic.resources": ["Anthropic"],
+    "trio": ["OpenAI", "Anthropic"],  # Their HTTP client imports it.
     "fastapi": ["edgewise.serve"],
     "langgraph.graph": ["from langgraph"],
 }

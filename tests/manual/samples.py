@@ -1,8 +1,8 @@
 """Runs the blocks of a page in order, in one empty folder, as a reader would.
 
 - A block with a title, as in `python title="shop.py"`, is saved under that name.
-- A `python` block is run as a file of its own, by default main.py. A `text` or `mermaid` block
-  right after it is what it must print, on stdout and stderr together.
+- A `python` block is run as a file of its own, by default main.py. A `mermaid` block right after
+  it, or a `text` block that is the next in its section, is its stdout and stderr together.
 - A `console` block has commands after `$ `, each followed by what it must print.
 - A `py` block must only compile. An `sh` block is not run.
 

@@ -63,6 +63,7 @@ def caught(event):
     ("page", "script", "fault"),
     [
         (python("print(1)", "2"), {}, "but the page shows"),
+        (python("print(1)") + "It prints:\n\n" + fence("text", "2"), {}, "but the page shows"),
         (tab(python("print(1)", "2")), {}, "but the page shows"),
         (python("print(1)") + fence("mermaid", "flowchart TD"), {}, "but the page shows"),
         (python("import warnings\nwarnings.warn('Old')\nprint(1)", "1"), {}, "UserWarning"),
