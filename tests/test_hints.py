@@ -14,24 +14,29 @@ from pathlib import Path
 import pytest
 
 from edgewise.compose import CompileError, GraphWarning
+from edgewise.spec import validate
 
 ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs/reference/errors.md").read_text()
 SECTIONS = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##|\Z)", PAGE, re.DOTALL | re.MULTILINE))
+PRINT = 'print(f"{fault.code}: {fault.message}")'
 
 
-def first_sample(text):
-    return re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]
+def example(code):
+    """The program or graph file that the page shows for a code."""
+    return re.search(r"```(?:python|yaml).*?\n(.*?)```", SECTIONS[code], re.DOTALL)[1]
 
 
 HELPERS = compile(
-    first_sample(PAGE)
-    + first_sample(PAGE[PAGE.index("## Graph files") :])
-    + """
+    """
 import operator
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
-from typing import Annotated, NotRequired
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+from edgewise.components import ReActAgent, ScriptedChat
+from edgewise.compose import *
+from edgewise.compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
 
 class Note(TypedDict):
     text: str
@@ -41,10 +46,20 @@ class Desk(TypedDict):
     count: int
     draft: NotRequired[str]
 
+def same(text: str) -> str: ...
+def is_short(text: str) -> bool: ...
 def size(text: str) -> int: ...
 def glue(parts: list[str]) -> str: ...
 def pair(a: str, b: str) -> str: ...
 def edit(text: str) -> dict: ...
+
+def graph(names, *edges, **settings):
+    g = Graph[str, str](**settings)
+    for name in names:
+        g.add_node(name, same)
+    if edges:
+        g.add_edges(*edges)
+    return g
 
 def desk(node, state=Desk, **options):
     g = StateGraph[state]()
@@ -59,15 +74,17 @@ options = {}
 
 
 def faults_of(program):
-    """What a program shows, or else what compiling its `g` finds."""
-    names, shown = {"__name__": __name__}, []
+    """The faults of a graph file, those that a program prints, or else those of its `g`."""
+    if program.startswith("id: "):
+        Path("graph.yaml").write_text(program)
+        return validate("graph.yaml")
+    names = {"__name__": __name__, "shown": []}
     exec(HELPERS, names)
-    names["show"] = shown.extend
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", GraphWarning)
-        exec(program, names)
-        if re.search(r"\b(show|shown|change)\(", program):
-            return shown
+        exec(program.replace(PRINT, "shown.append(fault)"), names)
+        if PRINT in program:
+            return names["shown"]
         try:
             names["g"].compile(**names["options"])
         except CompileError as error:
@@ -98,45 +115,49 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-SHOW = "show(g.check())"
+SHOW = "for fault in g.check():"
+NODE_B = 'g.add_node("b", passthrough)'
+NODE_C = 'g.add_node("c", passthrough)'
 JOIN = r'(add_edge\(\["a", "b"\], "c"\))'
 BRANCH = r'g.add_branch("b", is_short, {True: "a", False: END})'
 
-# The ways out of each example in docs/reference/errors.md, by its hint and by the text after "Fix:".
+# The ways out of each example in the error reference, by its hint and by the text after "Fix:".
 CATALOGUE = {
     "TYPE_MISMATCH": [
-        (r"\.switch\({str: \.\.\., None: \.\.\.}\)", ".then(same)",
-         ".switch({str: same, None: str})"),
-        ("convert the value in a node", ".then(same)", ".then(lambda v: v or '').then(same)"),
+        (r"\.switch\({str: \.\.\., None: \.\.\.}\)", ".then(shout)",
+         ".switch({str: shout, None: str})"),
+        ("convert the value in a node", ".then(", ".then(lambda v: v or '').then("),
     ],
     "UNKNOWN_NODE": [
         ("choose from 'a'|correct the name", '"a", END)', '"a")', '"a", "b"', '"a", END'),
-        ("add the node", '"a", START, "a", END', '"ab", START, "a"',
-         SHOW, 'g.add_edge("b", END)\n' + SHOW),
+        ("add the node", '"a", END)', '"a")', SHOW, f'g.add_edge({NODE_B}, END)\n{SHOW}'),
     ],
     "UNKNOWN_FIELD": [
         ("did you mean ('.*')", '"txt"', r"\1"),
-        ("declare the field", "text: str", "text: str\n    txt: str"),
+        ("declare the field", "    text: str", "    text: str\n    txt: str"),
     ],
     "MISSING_INPUT": [
-        (r'{\.\.\., ("title"): source}', '"name": same', r'"name": same, \1: same'),
+        (r'{\.\.\., ("title"): source}', '{"name"', r'{\1: same, "name"'),
         ("give it a default", "title: str", 'title: str = ""'),
     ],
-    "DUPLICATE_NODE": [("another name|rename one", '"aa", START, "a"', '"ab", START, "a", "b"')],
+    "DUPLICATE_NODE": [
+        ("another name|rename one", 'passthrough)\ng.add_node("a"', 'passthrough)\ng.add_node("b"',
+         '"a", END', '"a", "b", END'),
+    ],
     "BAD_NODE": [(r"(chain = chain\.then)", "chain.then", r"\1")],
     "BAD_EDGE": [("remove", 'END, "a"', "END")],
     "BAD_OPTION": [("remove", ", max_steps=5", "")],
     "ALREADY_COMPILED": [(r"before compile\(\)|`check\(\)` leaves", "g.compile()", "g.check()")],
     "UNREACHABLE_NODE": [
-        ("remove it", '"ab"', '"a"', 'g.add_edge("b", END)', ""),
+        ("remove it", NODE_B, "", 'g.add_edge("b", END)', ""),
         (r'add_edge\(\.\.\., "b"\)|add an edge to it', '"a", END)', '"a", "b")'),
     ],
     "DEAD_END": [
         ("use its output", '"a", END)', '"a")', SHOW, 'g.add_edge("b", END)\n' + SHOW),
-        ("annotate it `?(-> None)", '"ab"', '"a"',
-         SHOW, 'def log(text: str) \\1: ...\ng.add_node("b", log)\n' + SHOW),
+        ("annotate it `?(-> None)", NODE_B,
+         'def log(text: str) \\1: ...\ng.add_node("b", log)'),
     ],
-    "CYCLE_IN_DAG": [("Pregel mode|leave out `trigger=`", ', trigger="all_predecessor"', "")],
+    "CYCLE_IN_DAG": [("Pregel mode|leave out `trigger=`", 'trigger="all_predecessor"', "")],
     "ENDLESS_CYCLE": [
         ("turn one edge into add_branch", '"b", "a")', '"b")', 'g.add_edge("b", END)', BRANCH),
         (r"`(g\.add_branch.*)`", '"b", "a")', '"b")', 'g.add_edge("b", END)', r"\1"),
@@ -150,7 +171,7 @@ CATALOGUE = {
          SHOW, 'g.add_edges(\\1, g.add_node("c", glue), END)\n' + SHOW),
     ],
     "UNEVEN_JOIN": [
-        ("write a join|" + JOIN, '"abc", START, "a", "b", "c", END', '"ab", START, "a", "b"',
+        ("write a join|" + JOIN, NODE_C, "", '"b", "c", END', '"b"',
          'g.add_edge("a", "c")', 'g.add_edges(["a", "b"], g.add_node("c", glue), END)'),
     ],
     "JOIN_NEVER_READY": [
@@ -183,36 +204,39 @@ CATALOGUE = {
         ("END`? one of the branch's targets", '"a", END)', '"a")', '["log"]', '["log", END]'),
     ],
     "OUTER_RECOVERY": [(r"ReActAgent\(retry=", "), retry=Retry(3))", ", retry=Retry(3)))")],
-    "YAML_SYNTAX": [("keep one|correct the text", r"\nid: again", "")],
+    "YAML_SYNTAX": [("keep one|correct the text", "id: again", "")],
     "INVALID_FIELD": [("'llm'|a value that the message allows", "kind: chat", "kind: llm")],
-    "IGNORED_FIELD": [("remove", ", owner: Ada", "")],
-    "NO_ENTRY_NODE": [("and an edge from it", "[]",
-     r"[{id: b}]\\nedges: [{from: b, to: finalize}]")],
+    "IGNORED_FIELD": [("remove", ", owner: sales", "")],
+    "NO_ENTRY_NODE": [("and an edge from it", "[]", "[{id: b}]\nedges: [{from: b, to: finalize}]")],
     "MULTIPLE_ENTRY_NODES": [
-        ("add an edge to each|lead to the others", "LINE",
-         'LINE.replace("{from: a,", "{from: a, to: b}, {from: b,")'),
+        ("add an edge to each|lead to the others", "", "  - {from: a, to: b}",
+         "  - {from: a, to: finalize}\n", ""),
     ],
-    "FINALIZE_UNREACHABLE": [("add an edge .*finalize", '""', '"{from: a, to: finalize}"')],
+    "FINALIZE_UNREACHABLE": [("add an edge .*finalize", "[]", "[{from: a, to: finalize}]")],
     "UNBOUNDED_CYCLE": [
-        (r"defaults\.max_iterations", "LINE", 'LINE + "defaults: {max_iterations: 2}"'),
-        (r"runner\.max_loops", "LINE", 'LINE.replace("id: a", "id: a, runner: {max_loops: 2}")'),
+        (r"defaults\.max_iterations", "", "defaults: {max_iterations: 2}"),
+        (r"runner\.max_loops", "id: a", "id: a, runner: {max_loops: 2}"),
     ],
     "JUDGE_ROUTE_COVERAGE_ERROR": [
-        ('when: "?(judge.route == redo)', "== ok", r"== ok}, {from: a, to: finalize, when: \1"),
-        ("one without a `when`", "== ok", "== ok}, {from: a, to: finalize"),
+        ('when: "?(judge.route == redo)', "", r"  - {from: a, to: finalize, when: \1}"),
+        ("one without a `when`", "", "  - {from: a, to: finalize}"),
     ],
     "HITL_GATING_VIOLATION": [("add `?(mode: plan)", "runner: {", r"runner: {\1, ")],
     "STATE_SCHEMA_MERGE_TYPE_MISMATCH": [
-        (r"make its type (\w+)", "FORK", r'FORK.replace("type: list", "type: \1")'),
-        ("choose another merge|change one", '"sum_int"', '"append_list"'),
+        (r"make its type (\w+)", "type: list", r"type: \1"),
+        ("choose another merge|change one", "sum_int", "append_list"),
     ],
-    "PARALLEL_STATE_SCHEMA_MISSING": [("declare", "# state_schema", "state_schema")],
-    "PARALLEL_METADATA_DROPPED": [("(writes_state)", '"{id: c}"', r'"{id: c, \1: [notes]}"')],
-    "PARALLEL_BRANCH_COUNT": [("list every branch", '"[b]"', '"[b, c]"')],
+    "PARALLEL_STATE_SCHEMA_MISSING": [
+        ("declare", "", "state_schema: {notes: {type: list, merge: append_list}}"),
+    ],
+    "PARALLEL_METADATA_DROPPED": [("(writes_state)", "{id: c}", r"{id: c, \1: [notes]}")],
+    "PARALLEL_BRANCH_COUNT": [("list every branch", "[b]", "[b, c]")],
     "PARALLEL_JOIN_INVALID": [("'d'|at which all branches meet", "join: e", "join: d")],
-    "PARALLEL_FINALIZE_BEFORE_JOIN": [("lead .* to (a|the) join", "to: finalize", "to: d")],
-    "PARALLEL_SIDE_EFFECT": [("after (the|its) join", "{id: c,", "{id: d", "exec},", "exec}",
-                              "d runner", "d, runner")],
+    "PARALLEL_FINALIZE_BEFORE_JOIN": [("lead .* to (a|the) join", "c, to: finalize", "c, to: d")],
+    "PARALLEL_SIDE_EFFECT": [
+        ("after (the|its) join", "runner: {mode: plan, force_tool: shell.exec}, ", "",
+         "{id: d}", "{id: d, runner: {mode: plan, force_tool: shell.exec}}"),
+    ],
     "PARALLEL_NONDETERMINISTIC_MERGE": [("append_list|keeps both", "last_write", "append_list")],
 }  # fmt: skip
 
@@ -222,6 +246,7 @@ def case(code, program, *ways):
     return [pytest.param(code, program, way, id=f"{code}-{way[0][:30]}") for way in ways]
 
 
+LINE = "id: line\nnodes: [{id: a}]\nedges: [{from: a, to: finalize}]"
 MAYBE = """
 g = Graph[str | None, str]()
 g.add_node("a", same)
@@ -525,13 +550,13 @@ OTHERS = [
                            ("IGNORED_FIELD", "{{task}}"), ("IGNORED_FIELD", "$task")]
         for way in case(
             code,
-            f"""change(LINE, "id: a", "id: a, prompt: 'Do {text}'")""",
+            LINE.replace("id: a", f"id: a, prompt: 'Do {text}'"),
             (r"write ({\w+})", text, r"\1"),
         )
     ),
     *case(
         "IGNORED_FIELD",
-        """change(LINE, "id: a", "id: a, system_append: 'Do {task}'")""",
+        LINE.replace("id: a", "id: a, system_append: 'Do {task}'"),
         ("move it to (prompt)", "system_append", r"\1"),
     ),
     *case("BAD_NODE", "g = Chain[str]().parallel({})", ("give it a dict", "{}", '{"a": same}')),
@@ -692,7 +717,7 @@ OTHERS = [
 
 @pytest.mark.parametrize("code", CATALOGUE)
 def test_the_example_in_the_catalogue(code):
-    program = first_sample(SECTIONS[code])
+    program = example(code)
     fix = " ".join(SECTIONS[code].partition("**Fix:**")[2].split())
     texts = [hint_in(program, code), fix]
     for text in texts:
