@@ -47,7 +47,7 @@ lint: $(UV) .servers/node/installed
 	$(NPM_BIN)/tsc --project debugger/jsconfig.json
 
 docs: $(UV)
-	$(RUN) --no-dev --group docs mkdocs build
+	$(RUN) --no-dev --group docs zensical build --clean
 
 # uv keeps the peers in an environment of their own, so they never reach .venv.
 bench: $(UV)
