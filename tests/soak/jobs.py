@@ -3,7 +3,7 @@
 import random
 
 from edgewise.compose import CompileError
-from random_graphs import Link, RandomGraph, echo_agent
+from random_graphs import Link, RandomGraph, Tally, echo_agent
 
 
 class GraphJob:
@@ -40,6 +40,10 @@ class GraphJob:
 
     def state(self, thread):
         return thread.state
+
+    def without_handler(self, state):
+        """The state as it would be if one handler fewer had run."""
+        return Tally(state.handled - 1, [{"handled": state.rows[0]["handled"] - 1}])
 
     def expected(self):
         return self.graph.expect(self.inputs[0]).value

@@ -14,7 +14,7 @@ class Fault(Exception):
 
 
 class Judge:
-    """`needed` has the work of an undisturbed run, without its thread id."""
+    """`needed` maps the work of an undisturbed run, without its thread id, to its path."""
 
     def __init__(self, job, needed):
         self._needed = needed
@@ -63,14 +63,23 @@ class Judge:
 
     def finished(self, results, undisturbed):
         self.counts["pieces never recorded"] += len(self._begun.keys() - self._recorded)
+        output, state = undisturbed
         for thread_id, result in results.items():
-            if result != undisturbed:
-                raise Fault(
-                    f"the result differs: {thread_id} has\n{result}\nand not\n{undisturbed}"
-                )
+            expected = output, self._without_cut_handlers(state, thread_id)
+            if result != expected:
+                raise Fault(f"the result differs: {thread_id} has\n{result}\nand not\n{expected}")
         for work, path in self._begun.items():
             if work[1:] not in self._needed:  # A repeat must not pass for new work.
                 raise Fault(f"work ran that an undisturbed run does not have: {work} at {path}")
+
+    def _without_cut_handlers(self, state, thread_id):
+        """An unread producer may be cancelled before its `pre` handler has changed the state."""
+        began = {path for work, path in self._begun.items() if work[::2] == (thread_id, "node")}
+        for work, path in self._needed.items():
+            is_missing = work[1] == "pre" and (thread_id, *work) not in self._recorded
+            if is_missing and len(path) == 1 and not any(each[:1] == path for each in began):
+                state = self.job.without_handler(state)
+        return state
 
     def _features(self, record):
         """What a record shows to have happened. The graph's having a feature is not enough."""

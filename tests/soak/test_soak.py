@@ -18,6 +18,7 @@ BRIEF = "--stores sqlite --seed 3 --trials 2 --most-kills 2"
 SOAKS = {
     "local": "--stores sqlite folder --kills 20 --most-kills 8",
     "postgres": "--stores postgres --kills 2 --most-kills 1 --restart-odds 0.5",
+    "unread": "--stores folder --seed 56 --trials 1 --most-kills 2",
     **{way: f"{BRIEF} --sabotage {way}" for way in ("forget", "misfile", "garble")},
 }
 
@@ -61,6 +62,12 @@ def test_kills_on_a_local_disk_change_no_result_and_repeat_no_recorded_work(soak
     assert all(found[f"on {store}"] for store in ("sqlite", "folder"))
     assert found["recorded pieces at stake"] > 0
     assert found["pieces never recorded"] == 0
+
+
+def test_a_producer_that_nothing_reads_may_get_further_than_in_an_undisturbed_run(soak):
+    """In this graph, the run ends before one of its producers does, unless it pauses after it."""
+    status, report = soak("unread")
+    assert status == 0, report
 
 
 def test_kills_and_restarts_of_postgres_change_nothing_either(soak):

@@ -41,7 +41,9 @@ class Trial:
         self.log = Reporter(self.job, asks=rng.choice([0, 0, 15, 40]))
         self.builder = self.job.builder(self.log, pauses=True)
         self.undisturbed, self.moments = self._undisturbed()
-        self.judge = Judge(self.job, {work[1:] for _, work, _ in self.moments})
+        self.judge = Judge(
+            self.job, {w[1:]: path for kind, w, path in self.moments if kind == "began"}
+        )
 
     def run(self):
         """Return the counts of what happened, or raise `Fault`."""
@@ -65,10 +67,15 @@ class Trial:
         return self.judge.counts + Counter(dict.fromkeys(names, kills)) + Counter(trials=1)
 
     def _undisturbed(self):
-        """The result of a run with no pause, cancel or kill, and its reports of work."""
+        """The result of a run with no pause, cancel or kill, and its reports of work.
+
+        A producer is cancelled once nothing can read it, so how far it gets is a matter of timing.
+        Here each runs to its end, which shows all the work that any run may do.
+        """
         log = Reporter(self.job, asks=0)
         builder = self.job.builder(log, pauses=False)
-        with _worker(builder, log, Place("memory").open, ["calm"], Orders()) as (_, reports):
+        orders = Orders(finishes_streams=True)
+        with _worker(builder, log, Place("memory").open, ["calm"], orders) as (_, reports):
             *moments, (_, results) = reports
         output, _ = results["calm"]
         if output != self.job.expected():

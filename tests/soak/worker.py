@@ -10,6 +10,7 @@ import anyio
 from edgewise.components import ToolCall
 from edgewise.compose import Interrupted, Resume, RunError, concat
 from edgewise.compose.runtime.context import CURRENT
+from edgewise.compose.runtime.pipe import Pipe
 from random_graphs import Log, checksum, echoes
 
 from .stores import PATIENCE
@@ -23,6 +24,7 @@ class Orders:
     backend: str = "asyncio"
     stop: str | None = None  # cancel, pause, or "wait" for another process to cancel
     stop_at: int = 0
+    finishes_streams: bool = False  # even those that nothing can read any more
 
 
 class Reporter(Log):
@@ -102,6 +104,8 @@ def work(builder, log, open_store, thread_ids, orders, send):
         found = {thread_id: await threads.get(thread_id) for thread_id in thread_ids}
         return {key: (log.job.output(t.output), log.job.state(t)) for key, t in found.items()}
 
+    if orders.finishes_streams:  # No option does this, and the process ends with its work.
+        Pipe.close = Pipe.disable_backpressure
     try:
         with open_store() as store:
             log.send, log.orders, log.app = send, orders, builder.compile(checkpointer=store)
