@@ -278,7 +278,12 @@ def test_front_matter_becomes_metadata(start, newline):
         ("a: &a [x, x]\nb: [*a, *a]", "alias"),
         ("a: !!python/name:os.getcwd", "constructor"),
         ("a: !!binary aGk=", "bytes"),
-        ("a: " + "[" * 30, "levels deep"),
+        ("a: &a {b: c}\nd: {<<: *a}", "alias"),
+        ("a: &a x\nb: *a", "alias"),
+        ("a: &a [*a]", "50 deep"),
+        ("a: " + "[" * 60 + "]" * 60, "50 deep"),
+        ("a: {title: Hello, world}", "a comma ends the value"),
+        ("<<: {a: 1}\nb: 1\nb: 2", "duplicate key"),
         pytest.param("a: " + "x" * 70_000, "65,536", id="long"),
     ],
 )
