@@ -86,8 +86,6 @@ class FileStore:
     """
 
     def __init__(self, path: str | os.PathLike[str], ttl: float | None, size: int) -> None:
-        if os.fspath(path) in ("", ":memory:"):
-            raise ValueError("Cache needs a file's path; leave path= out for a cache in memory")
         self._path = local_path(path, "Cache", None)
         self._limits = {"ttl": inf if ttl is None else ttl, "size": size}
 

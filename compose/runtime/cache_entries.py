@@ -40,7 +40,7 @@ class Slot:
         # Chunks that do not join cannot stand for the value that `invoke` would give.
         version = cache.version, cache.key, gives_chunks and not can_concat(node.body.output)
         self._key_with: Callable[[str], Key | None] = partial(
-            entry_key, _graph_name(node_run), node_run.path, node, version,
+            entry_key, node_run.ancestry()[-1].name, node_run.path, node, version,
             options=_options_reaching(node_run),
         )  # fmt: skip
         self._input, self._key = "", Key("", "")
@@ -108,12 +108,6 @@ def _store_of(cache: Cache) -> Store:
     if cache.path is None:
         return _STORES.setdefault(cache, MemoryStore(cache.ttl, cache.size))
     return _STORES.setdefault(cache, FileStore(cache.path, cache.ttl, cache.size))
-
-
-def _graph_name(node_run: NodeRun) -> str:
-    while node_run.parent:
-        node_run = node_run.parent
-    return node_run.name
 
 
 def _options_reaching(node_run: NodeRun) -> list[object]:

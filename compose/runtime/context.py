@@ -119,6 +119,13 @@ class NodeRun:
             node_run = node_run.parent
         return node_run.number if node_run else None
 
+    def ancestry(self) -> list[NodeRun]:
+        """Return this node run, and then all those around it, up to the root."""
+        found = [self]
+        while parent := found[-1].parent:
+            found.append(parent)
+        return found
+
     def lineage(self) -> list[NodeRun]:
         """Return the node runs from the outermost down to this one, without the root."""
         node_runs, node_run = [], self
@@ -244,19 +251,12 @@ class CachedCall:
         return self.is_at(node_run)
 
     def is_inside(self, graph: NodeRun) -> bool:
-        return graph in self._around()[1:]
+        return graph in self._node_run.ancestry()[1:]
 
     def is_under(self, state: State) -> bool:
         """Whether `state` belongs to a graph around the node, and not to one inside it."""
-        states = (each.state for each in self._around() if each.state)
+        states = (each.state for each in self._node_run.ancestry() if each.state)
         return any((outer.base or outer) is (state.base or state) for outer in states)
-
-    def _around(self) -> list[NodeRun]:
-        """The node's own run, and then all those around it."""
-        found = [self._node_run]
-        while parent := found[-1].parent:
-            found.append(parent)
-        return found
 
 
 def idempotency_key(seed: str, thread_id: str | None, key: str) -> str:

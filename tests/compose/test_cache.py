@@ -403,6 +403,8 @@ async def locks(lock: threading.Thread) -> str:
         (backup, Cache(size=0), "size"),
         (backup, Cache(key="text"), "key"),
         (backup, Cache(path=""), "path"),
+        (backup, Cache(path="redis://localhost/0"), "a URL or a database address"),
+        (backup, Cache(path="$HOME/cache.db"), "cannot expand"),
     ],
 )
 def test_compile_refuses(node, cache, says):

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...control import Cache, Retry
 from ...errors import RunError
+from ...files import local_path
 from ...plan.model import Call, Each, InputSpec, Plan, PlanNode
 from ...plan.sources import END
 from ...settings import MAX_NATIVE, check_count, check_seconds
@@ -133,10 +134,10 @@ def _cache(cache: object, report_error: ReportError) -> Cache | None:
         check_count("the cache's size", cache.size, most=MAX_NATIVE)
         if cache.ttl is not None:
             check_seconds("the cache's ttl", cache.ttl, forever=True)
-    path, key, version = cache.path, cache.key, cache.version
-    if not isinstance(path, str | os.PathLike | None) or path in ("", ":memory:"):
+    if cache.path is not None and (problem := _path_problem(cache.path)):
         hint = "give a file's path, or leave it out for a cache in memory"
-        report_error("BAD_OPTION", f"the cache's path is {path!r:.60}", hint)
+        report_error("BAD_OPTION", problem, hint)
+    key, version = cache.key, cache.version
     if key is not None and (not callable(key) or iscoroutinefunction(key)):
         hint = "give a plain function of the node's input"
         report_error("BAD_OPTION", f"the cache's key is {key!r:.60}", hint)
@@ -144,6 +145,16 @@ def _cache(cache: object, report_error: ReportError) -> Cache | None:
         hint = "give a text or a whole number"
         report_error("BAD_OPTION", f"the cache's version is {version!r:.60}", hint)
     return cache
+
+
+def _path_problem(path: object) -> str | None:
+    if not isinstance(path, str | os.PathLike) or os.fspath(path) in ("", ":memory:"):
+        return f"the cache's path is {path!r:.60}"
+    try:
+        local_path(path, "Cache", None)
+    except ValueError as error:
+        return str(error)
+    return None
 
 
 def _timeout(timeout: object, report_error: ReportError) -> float | None:
