@@ -2,12 +2,14 @@
 
 The layers, each importing only those below it:
 
+    wrapping    nodes that stand for others
     builders    `Graph`, `Chain`, `Workflow` and `StateGraph`, which record the user's calls
     app         `Runnable`, which is what `compile()` returns
     describe    the public description of a graph
     compile     the passes that turn those calls into a checked plan
     durable     recording and resuming a run that has a checkpointer, and `app.threads`
     runtime     running a plan: the driver, nodes, streams and `Context`
+    caching     the keys, entries and stores of cached nodes
     checkpoint  the stores, and the format of what they hold
     plan        nodes, links, source expressions, and the schedulers
     types       everything that inspects `typing` or pydantic

@@ -36,7 +36,7 @@ from .control import Resume
 from .describe import GraphDescription, describe_root
 from .errors import RunError, note
 from .events import Event, Hook
-from .migration_hints import is_config, no_attribute, no_config, no_option
+from .migration_hints import is_config, no_attribute, no_config, no_config_in_batch, no_option
 from .plan.model import Plan, PlanNode
 from .runtime.context import CURRENT
 from .runtime.entry import CallOptions, Entry, as_hooks
@@ -257,7 +257,7 @@ class Runnable(Compiled, Generic[I_contra, O_co]):
         `progress` shows a bar on standard error.
         """
         if is_config(limit):
-            no_config(None)  # A batch takes no thread_id, so that one is not spelt out.
+            no_config_in_batch()
         limit = check_limit("limit", limit)
         if isinstance(values, str | bytes):
             raise RunError("TYPE_MISMATCH", "batch takes a list of inputs; for one, use invoke")

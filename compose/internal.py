@@ -205,11 +205,9 @@ def bookings_of(ctx: Context, kind: str, depth: int) -> Bookings:
 def change_types(app: Runnable[Any, Any]) -> dict[str, Any]:
     """Return what `Resume(update=...)` takes for each field of the state, as annotations."""
     plan = _root_body(app)
-    if not isinstance(plan, Plan) or plan.state is None:
-        return {}
-    if plan.schema:
+    if isinstance(plan, Plan) and plan.schema:
         return {name: annotation(field.change) for name, field in plan.schema.fields.items()}
-    return {name: annotation(field.type) for name, field in (fields(plan.state) or {}).items()}
+    return state_types(app)
 
 
 def state_types(app: Runnable[Any, Any]) -> dict[str, Any]:

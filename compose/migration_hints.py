@@ -57,12 +57,14 @@ _OPTIONS = {"a call": _OF_CALLS, "compile()": _OF_COMPILE, "Command": _OF_COMMAN
 
 
 def no_attribute(owner: object, name: str, *, is_builder: bool) -> NoReturn:
+    """Raise Python's own `AttributeError`, with a hint if the name is a known slip."""
     hint = (_OF_BUILDERS if is_builder else _OF_RUNNABLES).get(name)
     problem = f"{type(owner).__name__!r} object has no attribute {name!r}"
     raise AttributeError(f"{problem}; {hint}" if hint else problem, name=name, obj=owner)
 
 
 def no_option(name: str, known: Iterable[str], taker: str = "a call") -> NoReturn:
+    """Refuse a keyword that `taker` lacks, and say what to write in its place."""
     hint = _OPTIONS[taker].get(name) or suggest(name, known)
     raise TypeError(f"{taker} has no option {name!r}; {hint}")
 
@@ -71,6 +73,12 @@ def is_config(argument: object) -> bool:
     """Whether an argument, or the first of a list of them, is a `config` of LangGraph's."""
     first = argument[0] if isinstance(argument, list) and argument else argument
     return isinstance(first, Mapping) and not _CONFIG_KEYS.isdisjoint(first)
+
+
+def no_config_in_batch() -> NoReturn:
+    """Refuse a `config` after a batch's inputs. Unlike other calls, it takes no `thread_id`."""
+    hint = "write limit=, max_steps= or options= in its place, or for threads, call invoke for each"
+    raise TypeError(f"batch takes a list of inputs, and no config after it; {hint}")
 
 
 def no_config(argument: object) -> NoReturn:

@@ -42,7 +42,7 @@ def check(source: Source, layout: Layout) -> None:
         if child := source.children.get(node.id):
             _check_subgraph(source, node, child.spec, ("nodes", index))
         if node.kind == "judge" and node.judge and node.id in layout.nodes:
-            _check_routes(source, layout, node.id, node.judge.route_values, index)
+            _check_routes(source, node.id, node.judge.route_values, index)
     for index, edge in enumerate(spec.edges):
         _check_edge(source, layout, edge, ("edges", index))
     if spec.defaults.pass_threshold is not None and not layout.thresholds:
@@ -152,7 +152,7 @@ def _check_subgraph(source: Source, node: Node, child: Spec, at: Keys) -> None:
                 source.report("INVALID_FIELD", (*at, key, index), message, hint)
 
 
-def _check_routes(source: Source, layout: Layout, name: str, routes: list[str], at: int) -> None:
+def _check_routes(source: Source, name: str, routes: list[str], at: int) -> None:
     edges = {i: edge.condition for i, edge in enumerate(source.spec.edges) if edge.source == name}
     named = {i: c.value for i, c in edges.items() if c and (c.scope, c.key) == ("judge", "route")}
     code = "JUDGE_ROUTE_COVERAGE_ERROR"

@@ -155,7 +155,7 @@ def node_spec(
     kept, callables = {}, [node]
     for key in options:
         if key not in AddNodeOptions.__optional_keys__:
-            known = ", ".join(sorted(AddNodeOptions.__optional_keys__))
+            known = ", ".join(sorted([*AddNodeOptions.__optional_keys__, *own]))
             raise TypeError(f"a node has no option {key!r}; its options are {known}")
     for key, value in ({**options, **own} if options else own).items():
         if value is not None:

@@ -7,6 +7,7 @@ Each module imports only those before it:
     hints        annotations into the normal form
     generics     type arguments, from a class to its bases
     records      the fields of a record, and building one
+    annotations  the normal form back into an annotation
     instances    the classes in a type; a record taken apart and put together
     validation   the validators of a pydantic class, field by field
     constructor  one instance of a class after another, each value validated once
@@ -14,6 +15,7 @@ Each module imports only those before it:
     codecs       the classes that a pair of functions takes apart
     copying      copies of plain data
     mirror       converting a state again, at the cost of what changed
+    mocks        the objects of `unittest.mock`
     signatures   what a callable takes and gives
     attributes   what can be read from a value
     assign       whether one type fits another
@@ -44,7 +46,7 @@ from .constructor import NOTHING, Constructor, Contents, Write, is_same, own_cop
 from .copying import ATOMS, copy_data, fields_of, overwrite
 from .hints import parse
 from .instances import Layout, descendants, is_open, is_root, is_url, mentioned, parts
-from .mirror import Mirror, Witness
+from .mirror import Mirror
 from .mocks import as_function, is_mock, real_attribute
 from .model import (
     ANY,
@@ -90,7 +92,6 @@ __all__ = [
     "Picker",
     "Signature",
     "Type",
-    "Witness",
     "Write",
     "annotation",
     "arguments",

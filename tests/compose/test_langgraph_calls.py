@@ -136,8 +136,14 @@ async def test_a_config_after_the_input(call):
 
 @pytest.mark.parametrize("config", [CONFIG, [CONFIG], {"max_concurrency": 2}], ids=str)
 async def test_a_config_after_a_batch(config):
-    with pytest.raises(TypeError, match=r"no config after it; write .*max_steps="):
+    with pytest.raises(TypeError, match="no config after it; write limit=, max_steps=") as caught:
         await stored(bump).batch([{"n": 1}], config)
+    assert "thread_id=" not in str(caught.value)
+
+
+def test_an_unknown_option_of_a_node_lists_those_of_a_state_graph_too():
+    with pytest.raises(TypeError, match=r"no option 'defer'.* into, limit, .* writes"):
+        StateGraph[dict]().add_node(bump, defer=True)
 
 
 async def test_none_does_not_resume_a_pause():
