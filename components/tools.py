@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import fields, is_dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any, Unpack, overload
 
 from pydantic import (
@@ -90,7 +90,7 @@ class Tool(Runnable[str, str | list[Part] | ToolResult]):
         if not callable(self.approve):
             return self.approve
         known = self.parameters.get("properties", {})
-        ask = partial(call_approve, self.approve, known, _by_argument(values))
+        ask = partial(call_approve, self.approve, known, _by_argument(self._validator, values))
         return bool(await evaluate(self.approve, ask, ctx, f"approve= of the tool {self.name!r}"))
 
 
@@ -110,14 +110,24 @@ async def _awaited(result: Awaitable[object], finish: Callable[[object], object]
     return finish(await result)
 
 
-def _by_argument(values: Any) -> dict[str, Any]:
+@lru_cache(256)
+def argument_names(validator: TypeAdapter[Any]) -> dict[str, str]:
+    """The name that the model gives each field in the schema, which may be an alias."""
+    own, aliases = (
+        validator.json_schema(by_alias=by_alias).get("properties", {}) for by_alias in (False, True)
+    )
+    return dict(zip(own, aliases, strict=True))
+
+
+def _by_argument(validator: TypeAdapter[Any], values: Any) -> dict[str, Any]:
     """Validated arguments, under the names that the model gives them."""
+    names = argument_names(validator)
     if isinstance(values, BaseModel):
         declared = type(values).model_fields.items()
-        return {field.alias or name: getattr(values, name) for name, field in declared}
+        return {names.get(name, f.alias or name): getattr(values, name) for name, f in declared}
     if is_dataclass(values):
-        return {field.name: getattr(values, field.name) for field in fields(values)}
-    return dict(values)
+        return {names.get(f.name, f.name): getattr(values, f.name) for f in fields(values)}
+    return {names.get(name, name): value for name, value in values.items()}
 
 
 class _Settings(TypedDict, total=False):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 from ...compose import Context, EdgewiseError, Runnable
 from ...compose.internal import questions_of
 from ..messages import Message, ToolCall
-from ..tools import Tool, ToolError
+from ..tools import Tool, ToolError, argument_names
 from ..transcript import prefixed
 
 _AGREEMENT = re.compile(
@@ -46,7 +47,7 @@ class Approvals:
         """Pause if the call needs it. Raises a `ToolError` if it is declined, or cannot run."""
         tool = self._tools[call.name]
         tool._parse(call.arguments)
-        if call in questions_of(ctx):  # It was shown as written, as earlier releases always did.
+        if call in questions_of(ctx):  # A pause that version 0.1 stored shows it as written.
             shown, must_ask = call, True
         else:
             arguments, must_ask = await self._checked.invoke(call)
@@ -144,15 +145,19 @@ def _validated(tool: Tool, arguments: str) -> Any:
 
 
 def _dumped(tool: Tool, values: Any) -> dict[str, Any]:
-    dumped: dict[str, Any] = tool._validator.dump_python(
+    """The arguments as JSON values, under the names by which an edit can set them."""
+    dump = partial(
+        tool._validator.dump_python,
         values,
         mode="json",
-        by_alias=True,
         round_trip=True,
         warnings=False,
         fallback=lambda value: f"<{type(value).__name__}>",
     )
-    return dumped
+    # A field may be written under another alias than the one that it is read by.
+    names = argument_names(tool._validator)
+    written = zip(dump(by_alias=False), dump(by_alias=True).items(), strict=True)
+    return {names.get(field, alias): value for field, (alias, value) in written}
 
 
 def _loaded(arguments: str) -> dict[str, Any]:

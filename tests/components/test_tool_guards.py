@@ -1,9 +1,10 @@
 """What stands between a model's call and its tool, and between the result and the model."""
 
 import json
+from dataclasses import dataclass
 from datetime import date
 from itertools import count
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
@@ -251,3 +252,39 @@ async def test_a_message_inside_a_result_does_not_bring_its_metadata():
     for value in said, [said], {"found": [said]}:
         text = (await result_of(value)).text
         assert "Hi." in text and "private.md" not in text
+
+
+class Wipe(BaseModel):
+    is_forced: bool = Field(False, validation_alias="force")
+    depth: int = 1
+
+
+@dataclass
+class WipeRecord:
+    is_forced: Annotated[bool, Field(alias="force")]
+
+
+class WipeDict(TypedDict):
+    is_forced: Annotated[bool, Field(alias="force")]
+
+
+def wiping(kind):
+    def wipe(order: kind) -> str:
+        return repr(order)
+
+    return runnable(wipe)
+
+
+@pytest.mark.parametrize("kind", [Wipe, WipeRecord, WipeDict])
+async def test_a_condition_for_approval_gets_an_argument_that_has_an_alias(kind):
+    shown, _ = await paused_at(tool(wiping(kind), approve=lambda force: force), {"force": True})
+    assert json.loads(shown.arguments)["force"] is True
+
+
+@pytest.mark.parametrize(
+    ("change", "ran"),
+    [({"force": False}, "is_forced=False, depth=1"), ({"depth": 2}, "is_forced=True, depth=2")],
+)
+async def test_an_edit_holds_where_an_argument_has_an_alias(change, ran):
+    shown, answer = await paused_at(tool(wiping(Wipe), approve=True), {"force": True})
+    assert (await answer(edited(shown, **change))).text.endswith(f"Wipe({ran})")
