@@ -36,7 +36,6 @@ from .control import Resume
 from .describe import GraphDescription, describe_root
 from .errors import RunError, note
 from .events import Event, Hook
-from .migration_hints import is_config, no_attribute, no_config, no_config_in_batch, no_option
 from .plan.model import Plan, PlanNode
 from .runtime.context import CURRENT
 from .runtime.entry import CallOptions, Entry, as_hooks
@@ -45,6 +44,7 @@ from .runtime.output import Output
 from .runtime.progress import progress_bar
 from .settings import check_limit
 from .types import Field, annotation, parse, record
+from .usage_hints import is_config, no_attribute, no_config, no_config_in_batch, no_option
 
 if TYPE_CHECKING:
     from datetime import datetime

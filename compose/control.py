@@ -10,7 +10,7 @@ from typing import Any, Generic, Never, Self
 from typing_extensions import TypeVar
 
 from .errors import Path, RunError
-from .migration_hints import no_option
+from .usage_hints import no_option
 
 T_co = TypeVar("T_co", covariant=True, default=Any)
 Goto_co = TypeVar("Goto_co", covariant=True, default=Any)

@@ -12,9 +12,9 @@ from ..compile.pipeline import check_root
 from ..describe import GraphDescription, describe_root
 from ..errors import Diagnostic
 from ..events import Hook
-from ..migration_hints import no_attribute, no_option
 from ..runtime.context import Context
 from ..types import Type, arguments, parse
+from ..usage_hints import no_attribute, no_option
 
 if TYPE_CHECKING:
     from ..checkpoint import Checkpointer
@@ -51,6 +51,8 @@ Component: TypeAlias = _Invokes | _Streams | _Collects | _Transforms
 
 
 class Compilable(Builder, Generic[I_contra, O_co]):
+    """Any builder: it can be checked, described and compiled, or be a node of another graph."""
+
     def __init__(self, name: str | None) -> None:
         self._name = name
         self._site = site_of()

@@ -23,6 +23,8 @@ OMITTED: Any = object()  # the second argument of `add_node(fn)`
 
 
 class Wired(Compilable[I, O]):
+    """A builder that changes in place, as nodes and links are added, until it is compiled."""
+
     def __init__(self, name: str | None, **settings: Any) -> None:
         super().__init__(name)
         default = type(self).__name__.lower()

@@ -10,7 +10,6 @@ from ..checkpoint.migrations import Migrations
 from ..checkpoint.store import Checkpointer
 from ..control import Command, Overwrite, Resume, Send
 from ..errors import Interrupt, Interrupted, RunError, note
-from ..migration_hints import RESUME
 from ..plan.model import Plan, PlanNode, declared_types, keeps_state
 from ..plan.schema import Changes
 from ..runtime.context import NodeRun
@@ -20,6 +19,7 @@ from ..runtime.output import close_detached
 from ..runtime.pipe import Pipe
 from ..runtime.tasks import task_types
 from ..types import ANY, Type, parse
+from ..usage_hints import RESUME
 from . import records
 from .interrupts import answer_records, schema_of
 from .journal import Journal

@@ -19,11 +19,11 @@ from typing import Any, Never, Protocol, TypedDict
 from ..control import Aimed, Resume, as_path
 from ..errors import Path, RunError, show_path, suggest, with_article
 from ..events import Event, Hook, NodeFinished
-from ..migration_hints import RESUME, no_option
 from ..plan.model import Each, Function, InputBinding, Plan, PlanNode
 from ..plan.sources import END, START, Adapted
 from ..settings import check_limit
 from ..types import checker, explain
+from ..usage_hints import RESUME, no_option
 from .calls import pump
 from .context import CURRENT, Breakpoints, NodeRun, Run, digest, widest_first
 from .group import Stopped, is_only
