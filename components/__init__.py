@@ -1,7 +1,7 @@
-"""Typed parts for LLM applications: messages, prompts, chat models and retrieval.
+"""Typed parts for LLM applications: messages, prompts, chat models, agents and retrieval.
 
-Each component is a `Runnable`, so it works alone or as a node. All of them are written on the
-public names of `edgewise.compose`, and a provider's SDK or other extra loads on first use.
+Each component is a `Runnable`, so it works alone or as a node. A provider's SDK, or any other
+extra, loads on first use.
 """
 
 from .agents import unfinished as _unfinished  # noqa: F401 (it registers itself with compose)

@@ -8,6 +8,7 @@ from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
+    Collection,
     Iterable,
     Mapping,
     Sequence,
@@ -86,6 +87,11 @@ class ChatOptions:
         for name, check in _NUMBERS.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, check(name, value))
+        stop: object = self.stop
+        if stop is not None and not (
+            isinstance(stop, Collection) and all(isinstance(each, str) for each in stop)
+        ):
+            raise ValueError(f'stop must be a list of texts, such as ["END"], not {stop!r:.60}')
         choice: object = self.tool_choice
         if choice is not None and not (isinstance(choice, str) and choice):
             raise ValueError(
@@ -110,6 +116,16 @@ def _json_object(body: object) -> dict[str, Any]:
 
 
 _NO_OPTIONS = ChatOptions()
+
+
+def checked_options(options: object) -> ChatOptions:
+    """The `options=` of a model's constructor."""
+    if not isinstance(options, ChatOptions | None):
+        raise TypeError(
+            "options= takes one ChatOptions, such as ChatOptions(temperature=0), "
+            f"not a {type(options).__name__}"
+        )
+    return options or _NO_OPTIONS
 
 
 class _Unforced(ChatOptions):
@@ -156,7 +172,7 @@ class Request:
 
 
 def check_model(model: object) -> None:
-    """Refuse a name or a class where a model belongs. Anything else counts as a model."""
+    """Refuse a name or a class where a model belongs, and note anything else as a chat model."""
     if isinstance(model, str | type):
         raise TypeError(f'model is {model!r:.60}: give a chat model, such as OpenAIChat("name")')
     note_model(model)

@@ -8,7 +8,7 @@ from typing import Any
 from ..compose import RunError
 from ..compose.internal import Intercepted, Interceptor, PerProcess, Proceed, check_count
 from .agents.trimming import estimate
-from .messages import Message, Usage, conversation, join_usage, sum_usage
+from .messages import Message, Usage, join_usage, sum_usage
 from .model_calls import chat_model_name
 
 # One lock serves all meters, so that a call is admitted by all of its meters or by none.
@@ -150,6 +150,10 @@ _ENCLOSING: ContextVar[_Counted | None] = ContextVar("edgewise.counted", default
 
 def _tokens_in(asked: Any, pieces: list[Message]) -> int:
     written = [p.text + p.reasoning + "".join(c.arguments for c in p.tool_calls) for p in pieces]
-    messages = conversation(asked) if isinstance(asked, str | Sequence) else []
-    messages.append(Message.assistant("".join(written)))
+    # A model of the user's own may take anything, and counting must not fail its call.
+    given = [Message.user(asked)] if isinstance(asked, str) else asked
+    messages = [
+        *(given if isinstance(given, Sequence) else ()),
+        Message.assistant("".join(written)),
+    ]
     return sum(estimate(message) for message in messages if isinstance(message, Message))

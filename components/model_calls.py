@@ -1,4 +1,4 @@
-"""Which nodes are calls of a chat model, for the options and hooks that count and limit them."""
+"""Which nodes are calls of a chat model, for whatever counts and limits them."""
 
 from contextlib import suppress
 from weakref import finalize
@@ -8,13 +8,13 @@ from ..compose.internal import written_by_user
 _NAMES: dict[int, str] = {}  # by the id of a node, which need not be hashable
 
 
-def note_model(model: object, node: object = None) -> None:
-    """Count the calls of `model`, or of a `node` that it made, even if that is no `ChatModel`."""
-    node = _inner(model if node is None else node)
+def note_model(model: object) -> None:
+    """Count the calls of `model`, even if that is no `ChatModel`."""
+    node = _inner(model)
     with suppress(TypeError):  # It takes no weak reference, and is known only by its methods.
         if id(node) not in _NAMES:
             finalize(node, _NAMES.pop, id(node), None)
-        _NAMES[id(node)] = _name(_inner(model))
+        _NAMES[id(node)] = _name(node)
 
 
 def chat_model_name(component: object) -> str | None:

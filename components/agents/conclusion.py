@@ -8,8 +8,15 @@ from pydantic_core import to_json
 
 from ...compose import Chain, Context, Overwrite, Runnable
 from ...compose.internal import update_state
-from ..chat import ATTEMPTS, ChatModel, has_own_structured, held_to, is_scripted, structured_by
-from ..chat import without_forced_choice as unforced
+from ..chat import (
+    ATTEMPTS,
+    ChatModel,
+    has_own_structured,
+    held_to,
+    is_scripted,
+    structured_by,
+    without_forced_choice,
+)
 from ..hints import adapter_of
 from ..messages import Message, sum_usage
 from ..replies import Reply, complete_text
@@ -82,7 +89,7 @@ class Conversion:
     async def run(self, messages: list[Message], ctx: Context) -> tuple[Any, Message]:
         """The value, and the answer that held it, with the usage of all attempts."""
         if self._is_own:  # It gives only the value.
-            value = await self._model.invoke(messages, options=unforced(ctx))
+            value = await self._model.invoke(messages, options=without_forced_choice(ctx))
             written = Message.assistant(to_json(value, by_alias=True, fallback=str).decode())
             answer = await self._reviewed(written, ctx)
             is_same = answer.text == written.text
@@ -90,7 +97,7 @@ class Conversion:
         answers: list[Message] = []
 
         async def ask(asked: list[Message], ctx: Context) -> Message:
-            answer = await self._model.invoke(asked, options=unforced(ctx))
+            answer = await self._model.invoke(asked, options=without_forced_choice(ctx))
             answers.append(await self._reviewed(answer, ctx))
             return answers[-1]
 

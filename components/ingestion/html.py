@@ -31,12 +31,12 @@ def read_html(data: bytes, source: str, report: Report, encoding: str | None) ->
     return whole_file(text, source, {"title": title} if title else {})
 
 
-def to_markdown(text: str, report: Report | None = None) -> str:
-    """The text of a page. A part that cannot be read goes to `report`, or else is an error."""
+def to_markdown(text: str, report: Report) -> str:
+    """The text of a page. `report` hears of a part that cannot be read."""
     check_page(text)
     page = _convert(text, with_metadata=False)
     if faults := "; ".join(warning.message for warning in page.warnings):
-        if not (page.content and report):
+        if not page.content:
             raise LoadError(f"it cannot be read as HTML ({faults})")
         report(f"only in part: {faults}")
     content: str = page.content or ""

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ...compose import concat
-from ..chat import BaseChat, ChatOptions, Request
+from ..chat import BaseChat, ChatOptions, Request, checked_options
 from ..errors import ModelError
 from ..messages import Message
 from ..options import overlay
@@ -46,7 +46,7 @@ class AnthropicChat(BaseChat):
             raise ValueError(f"prompt_cache must be True, False or None, not {prompt_cache!r:.60}")
         settings = base_url, api_key, timeout, max_retries, headers, client
         server = _Messages("AnthropicChat", *settings, prompt_cache=prompt_cache)
-        defaults = overlay(ChatOptions(max_tokens=max_tokens), [options] if options else [])
+        defaults = overlay(ChatOptions(max_tokens=max_tokens), [checked_options(options)])
         super().__init__(server, Request(model, defaults))
         self._shown = server.shown
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from typing import Any, Literal
 
-from ..chat import BaseChat, ChatOptions, Request
+from ..chat import BaseChat, ChatOptions, Request, checked_options
 from ..messages import Message
 from .completions import Completions
 from .remote import Server
@@ -44,7 +44,7 @@ class OpenAIChat(BaseChat):
         if api not in ("auto", "chat", "responses"):
             raise ValueError(f'api must be "auto", "chat" or "responses", not {api!r:.60}')
         server = _Chat(api, "OpenAIChat", base_url, api_key, timeout, max_retries, headers, client)
-        super().__init__(server, Request(model, options or ChatOptions()))
+        super().__init__(server, Request(model, checked_options(options)))
         self._shown = server.shown
 
     def __repr__(self) -> str:

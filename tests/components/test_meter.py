@@ -240,3 +240,16 @@ def test_a_killed_run_goes_on_under_a_new_meter_and_rate_limit(tmp_path, nested,
 def test_a_bad_limit_is_refused(name, limit):
     with pytest.raises(ValueError, match=name):
         Meter(**{name: limit})
+
+
+async def test_it_counts_a_model_that_takes_other_things_than_messages():
+    class Plain:
+        def with_tools(self, tools):
+            return self
+
+        async def invoke(self, turns: list[dict[str, str]]) -> Message:
+            return Message.assistant("Hello.")
+
+    meter = Meter()
+    answer = await runnable(Plain()).invoke([{"role": "user"}], options=[meter])
+    assert (answer.text, meter.calls) == ("Hello.", 1) and meter.estimated_tokens

@@ -2,7 +2,15 @@
 
 import pytest
 
-from edgewise.components import ChatOptions, OpenAIChat, ReActAgent, ScriptedChat, text, tool
+from edgewise.components import (
+    AnthropicChat,
+    ChatOptions,
+    OpenAIChat,
+    ReActAgent,
+    ScriptedChat,
+    text,
+    tool,
+)
 from edgewise.compose import Chain, Interrupted, Resume, at, concat
 from edgewise.compose.checkpoint import MemoryCheckpointer
 from servers.providers.base import Answer
@@ -127,3 +135,11 @@ async def test_an_agent_that_is_a_tool_keeps_its_own_choice(server, own, inner):
     assert await app.invoke("hi", options=options) == "Done."
     assert choices(server) == ["helper", *inner, "auto"]
     assert {body["temperature"] for body in server.requests} == {0.5}
+
+
+@pytest.mark.parametrize("make", [OpenAIChat, AnthropicChat])
+def test_options_of_the_wrong_kind_are_refused_at_once(make):
+    with pytest.raises(TypeError, match=r"ChatOptions\(temperature=0\), not a dict"):
+        make("model", options={"temperature": 0})
+    with pytest.raises(ValueError, match="stop must be a list of texts"):
+        ChatOptions(stop=[13])
