@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from ..components import Message, ModelError, Reply
-from ..components.cutoffs import check_complete
-from ..components.replies import Speech
+from ..components.internal import Speech, check_complete
 from ..compose import concat
 from .messages import printable, say
 from .values import as_json

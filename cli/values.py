@@ -11,7 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from ..components import LoadError
-from ..components.ingestion.json_files import MEANT_AS_JSON, unique_keys
+from ..components.internal import MEANT_AS_JSON, unique_keys
 from ..compose import Runnable
 from ..compose.internal import NO_ANSWER, validate_json
 from .messages import UsageError

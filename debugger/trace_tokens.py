@@ -3,8 +3,8 @@
 from itertools import accumulate
 
 from ..components import Message, Reply
+from ..components.internal import chat_model_name
 from ..compose import Command, NodeStarted, Send
-from ..serve.usage import chat_model_name
 from .trace_turn import Turn
 
 

@@ -10,9 +10,8 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 
 from ..components import LoadError
-from ..components.ingestion.json_files import unique_keys
-from ..components.ingestion.tables import declared_separator, find_separator, numbered_rows
 from ..components.ingestion.yaml_syntax import MAX_VALUES, explain, parse_yaml
+from ..components.internal import declared_separator, find_separator, numbered_rows, unique_keys
 
 # The place of a case in its file, and its keys with their values.
 Record = tuple[str, list[tuple[str, object]]]

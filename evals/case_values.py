@@ -9,7 +9,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
 from ..components import LoadError, Message, Reply
-from ..components.ingestion.json_files import MEANT_AS_JSON
+from ..components.internal import MEANT_AS_JSON
 from ..compose.errors import nearest
 from ..compose.internal import validate_json
 from .case_files import Bare, Cell, SemicolonCell, parse_json

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import PydanticUserError
 
 from ..components import LoadError
-from ..components.ingestion.decoding import decode
+from ..components.internal import decode
 from ..compose import Runnable, runnable
 from ..compose.errors import listing, suggest
 from ..compose.internal import Compilable

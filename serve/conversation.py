@@ -10,9 +10,7 @@ from pydantic import BaseModel, JsonValue
 from typing_extensions import get_type_hints, is_typeddict
 
 from ..components import Message, Outcome, Reply, TextPart
-from ..components.cutoffs import early_end, is_declined
-from ..components.hints import members
-from ..components.replies import Speech
+from ..components.internal import Speech, early_end, is_declined, members
 from ..compose import Snapshot
 from ..compose.internal import reduced_inputs
 from .errors import Refusal

@@ -4,11 +4,8 @@ A `Meter` would be an option, which the fleet refuses and which every resume mus
 """
 
 from ..components import Message, Usage
-from ..components.messages import sum_usage
-from ..components.model_calls import chat_model_name
+from ..components.internal import chat_model_name, sum_usage
 from ..compose import Event, NodeFinished, NodeStarted
-
-__all__ = ["UsageHook", "chat_model_name"]
 
 
 class UsageHook:

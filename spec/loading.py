@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..components import ChatModel
-from ..components.chat import check_model
-from ..components.tools import by_name
+from ..components.internal import by_name, check_model
 from ..compose import CompileError, Diagnostic, GraphWarning, StateGraph
 from ..compose.errors import file_and_line
 from .lowering import FileGraph, Lowering

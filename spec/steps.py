@@ -9,8 +9,7 @@ from typing import Any, Literal
 import anyio.to_thread
 
 from ..components import Message, ModelError, Tool, Tools, tool
-from ..components.chat import structured_by
-from ..components.cutoffs import check_complete
+from ..components.internal import check_complete, structured_by
 from ..compose import Context, RunError, runnable
 from .artifacts import ArtifactFile
 from .budgets import book_calls, check_budgets, check_calls
