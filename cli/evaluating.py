@@ -59,7 +59,7 @@ def evaluate_target(
         _check_out(out, baseline_file)
     try:
         with redirect_stdout(sys.stderr):  # what nodes print
-            anyio.run(partial(evaluation.run, progress=True))
+            anyio.run(partial(evaluation.run, progress=sys.stderr.isatty()))
     except BaseException as error:
         _keep_finished(evaluation.report(), out, len(cases) * repeat)
         if isinstance(error, KeyboardInterrupt):

@@ -64,8 +64,8 @@ class Evaluation:
         cases: Iterable[Case],
         scorers: Mapping[str, Scorer],
         *,
-        limit: int = 8,
-        repeat: int = 1,
+        limit: int,
+        repeat: int,
         options: Iterable[object] = (),
     ) -> None:
         """Refuse bad arguments now, as they would otherwise pass for a graph that scores zero."""
@@ -83,7 +83,7 @@ class Evaluation:
         check_options(app, self._options)
         self._results: dict[int, Result] = {}
 
-    async def run(self, *, progress: bool = False) -> None:
+    async def run(self, *, progress: bool) -> None:
         """Run and score all cases."""
 
         async def run_one(index: int) -> None:

@@ -51,6 +51,7 @@ def test_status_one_is_for_a_worse_score(edgewise):
     assert first.status == 0
     assert "1.000" in first.out
     assert "noise" not in first.out
+    assert not first.err.replace("noise", "").strip(), "a log gets no progress bar"
     compared = ["cases.csv", "--baseline", "new/base.json", "--out", "now.json"]
     assert edgewise("eval", "sums.py:good", *compared, "--repeat", 2).status == 0
     worse = edgewise("eval", "sums.py:bad", *compared)
