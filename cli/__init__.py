@@ -3,9 +3,12 @@
 commands      its arguments and its commands
 targets       from a TARGET to a graph and its store
 reports       what `validate` prints
-running       a run and its output
+running       a run, and how it goes on after a pause or a failure
+storing       where it is kept
+output        its result, on standard output
 values        its input and answers, from text
 questions     its pauses, on a terminal
+fields        what a structured answer to one holds
 progress      its progress, on a terminal
 evaluating    a graph on a file of cases
 doctor        what is installed

@@ -5,9 +5,10 @@ from pathlib import Path
 from fastapi import FastAPI, Request, Response
 
 from ..serve.app import guarded_app
-from . import graph_routes, layout, run_routes, thread_routes, trace_routes
+from . import graph_routes, run_routes, thread_routes, trace_routes
 from .graphs import Debugger, Loaded
 from .guard import Guard, token_auth
+from .layout import lay_out
 
 _PAGE = Path(__file__).parent / "page"
 _MAX_BODY_SIZE = 50_000_000
@@ -33,8 +34,9 @@ def create_debugger(loaded: list[Loaded], *, token: str, port: int) -> FastAPI:
 
     for path in files:
         api.add_route(path, page_file, methods=["GET"])
-    for module in graph_routes, run_routes, thread_routes, trace_routes, layout:
+    for module in graph_routes, run_routes, thread_routes, trace_routes:
         module.add_routes(api, debugger)
+    api.post("/dev/layout")(lay_out)
     # `add_middleware` would leave the reply to an unexpected exception outside the guard.
     api.middleware_stack = Guard(api.build_middleware_stack(), port)
     return api

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 import pygraphviz
-from fastapi import FastAPI
 from pydantic import BaseModel, Field, model_validator
 
 # dot cannot be stopped, so these bound its work. The page has the same limits.
@@ -57,11 +56,6 @@ class Drawing(BaseModel):
         if any(not {arrow.source, arrow.target} <= shapes for arrow in self.arrows):
             raise ValueError("an arrow must join two boxes that are not frames")
         return self
-
-
-def add_routes(api: FastAPI, debugger: object) -> None:
-    """Add `POST /dev/layout`."""
-    api.post("/dev/layout")(lay_out)
 
 
 def lay_out(drawing: Drawing) -> dict[str, Any]:

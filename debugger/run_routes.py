@@ -11,9 +11,10 @@ from pydantic import BaseModel, ConfigDict
 from ..compose import END, START, GraphDescription, NodeDescription, Resume
 from ..compose.internal import Loop
 from ..serve.errors import Refusal, refusing
+from ..serve.execution import Call
 from ..serve.inputs import bad_input, read_body
 from ..serve.owners import new_thread_id
-from ..serve.runs import Call, Run
+from ..serve.runs import Run
 from .chat import chat_input, is_chat
 from .graphs import Debugger, children
 from .problems import problems_of, reply

@@ -1,15 +1,14 @@
 """The values of one turn, as the page shows them."""
 
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
 from typing import Any
 
-from pydantic import BaseModel, JsonValue
+from pydantic import JsonValue
 
 from ..compose import EdgewiseError
 from ..compose.internal import error_texts
 from .trace_turn import Turn
-from .values import shown
+from .values import fields_in, shown
 
 
 def details(turn: Turn) -> dict[str, Any]:
@@ -57,10 +56,8 @@ def _differs(old: object, new: object) -> bool:
 def _fields(state: object) -> Mapping[Any, Any]:
     if isinstance(state, Mapping):
         return state
-    if isinstance(state, BaseModel):
-        return dict(state)
-    if is_dataclass(state):
-        return {field.name: getattr(state, field.name, None) for field in fields(state)}
+    if (named := fields_in(state)) is not None:
+        return named
     return getattr(state, "__dict__", {"state": state})
 
 

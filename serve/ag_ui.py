@@ -15,11 +15,12 @@ from .ag_ui_events import Transcript
 from .ag_ui_turns import Turn, turn_for, up_to_question
 from .conversation import Answer, gives_text, takes
 from .errors import refusal_for, refusing
+from .events import Paused
 from .graphs import ServedGraph, to_json
 from .inputs import bad_input, read_body
 from .openapi import DATA_EVENTS
 from .owners import Owner
-from .runs import Paused, Run, Runs, event_stream
+from .runs import Run, Runs, event_stream
 
 _ENCODER = EventEncoder()
 _EVENTS = {

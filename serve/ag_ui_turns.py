@@ -16,9 +16,9 @@ from ..components import FilePart, ImagePart, Message, TextPart
 from ..compose import Resume, Snapshot
 from .conversation import as_input, kept_messages
 from .errors import Refusal, known_refusal
+from .execution import Call
 from .graphs import ServedGraph, is_approval
 from .inputs import bad_input
-from .runs import Call
 
 # Keys of a thread's metadata. They hold digests, as metadata is limited in size.
 _LAST_MESSAGE = "edgewise.ag_ui.message"

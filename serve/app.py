@@ -16,7 +16,8 @@ from .errors import Refusal, refusal_for
 from .graphs import ServedGraph
 from .inputs import bad_input, invalid_fields
 from .openapi import document
-from .runs import Options, Runs
+from .options import Options
+from .runs import Runs
 
 
 def create_app(

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict
 
 from ..compose import Resume
 from ..compose.internal import NO_ANSWER
+from .execution import Call
 from .graphs import ServedGraph
 from .inputs import bad_input
-from .runs import Call
 
 
 class _Exact(BaseModel):

@@ -23,8 +23,9 @@ _FROM_OUTSIDE = "RUN_STOPPED", "CHECKPOINT_FAILED", "FLEET_UNAVAILABLE"
 class Call:
     """What a client asks for. `value` is a parsed input or a `Resume`, and `thread_id` its own id.
 
-    With `discard`, the thread is deleted once the run has finished. With `unread`, the run streams
-    for its hooks alone, so its chunks and its output need no JSON form.
+    A `Resume` needs a stored graph and a `thread_id`. With `discard`, the thread is deleted once
+    the run has finished. With `unread`, the run streams for its hooks alone, so its chunks and its
+    output need no JSON form.
     """
 
     value: Any
@@ -40,7 +41,8 @@ class Execution:
     """Runs a call for one user, and turns what happens into an `Ending` that is safe to show."""
 
     def __init__(self, graph: ServedGraph, user: str | None, call: Call) -> None:
-        _check(graph, call)
+        if not graph.is_stored:
+            _check_unstored(graph, call)
         self.graph, self.user, self.call = graph, user, call
         self.thread_id = call.thread_id
         if self.thread_id is None and (graph.is_stored or call.detach):
@@ -147,13 +149,8 @@ class Execution:
             return False
 
 
-def _check(graph: ServedGraph, call: Call) -> None:
-    is_resume = type(call.value) is Resume
-    if graph.is_stored:
-        if is_resume and call.thread_id is None:
-            raise bad_input("thread_id: give the id of the thread to resume")
+def _check_unstored(graph: ServedGraph, call: Call) -> None:
     # The id of a detached run only names its kept events, which need no store.
-    elif is_resume or call.metadata or (call.thread_id is not None and not call.detach):
-        field = "resume" if is_resume else "metadata" if call.metadata else "thread_id"
-        problem = f"{field}: graph {graph.name!r} keeps no threads, so leave this field out"
-        raise bad_input(problem)
+    if call.metadata or (call.thread_id is not None and not call.detach):
+        field = "metadata" if call.metadata else "thread_id"
+        raise bad_input(f"{field}: graph {graph.name!r} keeps no threads, so leave this field out")

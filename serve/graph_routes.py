@@ -13,7 +13,8 @@ from .bodies import RunBody, call_for
 from .errors import thread_header
 from .graphs import ServedGraph
 from .inputs import read_body
-from .runs import Runs, event_stream, sse
+from .runs import Runs, event_stream
+from .sse import sse
 
 
 class Health(BaseModel):

@@ -26,7 +26,7 @@ class History:
     def __init__(self) -> None:
         self.events = deque[RunEvent]()
         self.size = 0
-        self.start_id = self.last_id = microseconds()
+        self.last_id = microseconds()
         self.forgotten_id = 0  # of the latest event that is no longer kept
         self.ending: RunEvent | None = None
         self.ended_at = 0.0

@@ -19,12 +19,14 @@ from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from ..compose import Resume
 from .access import user_of
 from .errors import Refusal, refusal_for, refusing
+from .events import Finished, Paused
+from .execution import Call
 from .graphs import ServedGraph, to_json
 from .inputs import bad_input
 from .mcp_questions import Question, as_text
 from .mcp_schemas import AsObject
 from .owners import Owner
-from .runs import Call, Finished, Paused, Runs
+from .runs import Runs
 
 MAX_BAD_ANSWERS = 3
 

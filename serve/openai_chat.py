@@ -14,6 +14,8 @@ from ..components import Message
 from . import sse
 from .conversation import Answer, as_input, gives_text, takes
 from .errors import Refusal, refusal_for, thread_header
+from .events import Paused
+from .execution import Call
 from .graphs import ServedGraph
 from .inputs import bad_input, read_body
 from .openai_models import (
@@ -26,7 +28,7 @@ from .openai_models import (
     ChatUsage,
 )
 from .openapi import DATA_EVENTS
-from .runs import Call, Paused, Run, Runs, event_stream
+from .runs import Run, Runs, event_stream
 from .usage import UsageHook
 
 _REQUEST_BODY = {
@@ -123,6 +125,7 @@ class _Completion:
                 [first, left], timeout=sse.PING_SECONDS, return_when=asyncio.FIRST_COMPLETED
             )
         except asyncio.CancelledError:
+            first.cancel()
             run.leave()
             raise
         finally:

@@ -124,7 +124,7 @@ def _body_type(graph: ServedGraph, title: str, allow_update: bool) -> Any:
         return create_model(f"{title}{name}", __config__=_EXACT, **fields)
 
     if not graph.is_stored:
-        return model("Start", input=graph.app.input_type)
+        return model("Start", input=graph.app.input_type, detach=(bool, False))
     shared = {"metadata": (Json | None, None), "detach": (bool, False)}
     start = model("Start", input=graph.app.input_type, thread_id=(str | None, None), **shared)
     update = {"update": (Json | None, None)} if allow_update else {}

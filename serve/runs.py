@@ -14,27 +14,14 @@ from ..compose.internal import Loop, chunks_made
 from .access import user_of
 from .answers import has_answers
 from .errors import Refusal, known_refusal, log, refusal_for, shutting_down
-from .events import Ending, Finished, Outcome, Paused, RunEvent, last_event
+from .events import Ending, Outcome, RunEvent, last_event
 from .execution import Call, Execution
 from .feed import Feed
 from .following import Following
 from .graphs import ServedGraph
 from .kept import Kept, ThreadKey
 from .options import Options, RunOptions
-from .sse import EventStream, disconnection, sse
-
-__all__ = [
-    "Call",
-    "Finished",
-    "Options",
-    "Outcome",
-    "Paused",
-    "Run",
-    "RunEvent",
-    "Runs",
-    "event_stream",
-    "sse",
-]
+from .sse import EventStream, disconnection
 
 Hooks = Iterable[Callable[[Event], object]]
 

@@ -1,5 +1,6 @@
 """Graphs as OpenAI chat models, through the real SDK."""
 
+import asyncio
 import importlib.util
 import json
 import threading
@@ -427,3 +428,25 @@ def test_the_routes_are_in_the_openapi_document():
     assert chat["responses"]["200"]["content"].keys() == {"application/json", "text/event-stream"}
     assert "messages" in chat["requestBody"]["content"]["application/json"]["schema"]["required"]
     assert "200" in paths["/v1/models"]["get"]["responses"]
+
+
+def test_a_request_that_is_cancelled_before_any_text_leaves_no_task():
+    async def main() -> None:
+        has_begun = asyncio.Event()
+
+        async def hang(question: str) -> str:
+            has_begun.set()
+            await anyio.sleep_forever()
+
+        api = create_app({"bot": Runnable(hang)})
+        body = {"model": "bot", "messages": HELLO, "stream": True}
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(api)) as http:
+            post = asyncio.create_task(http.post("http://localhost/v1/chat/completions", json=body))
+            await has_begun.wait()
+            await asyncio.sleep(0.05)
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            post.cancel()
+            _, pending = await asyncio.wait(others, timeout=5)
+        assert not pending
+
+    asyncio.run(main())

@@ -85,3 +85,8 @@ def test_schemathesis_finds_nothing(tmp_path):
         ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     print(ran.stdout)
     assert ran.returncode == 0, ran.stderr
+
+
+def test_a_generated_client_can_detach_a_run_that_is_not_stored():
+    schemas = create_app({"same": runnable(same)}).openapi()["components"]["schemas"]
+    assert "detach" in schemas["SameStart"]["properties"]
