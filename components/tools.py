@@ -67,10 +67,10 @@ class Tool(Runnable[str, str | list[Part] | ToolResult]):
         self.description, self.parameters = description, parameters
         self._fn, self._validator = fn, validator
 
-    def _parse(self, arguments: str) -> Any:
+    def _parse(self, arguments: str, by_name: bool | None = None) -> Any:
         """The validated arguments. Raises a `ToolError` that says what is wrong with them."""
         try:
-            return self._validator.validate_json(arguments.strip() or "{}")
+            return self._validator.validate_json(arguments.strip() or "{}", by_name=by_name)
         except ValidationError as error:
             raise ToolError(
                 f"Bad arguments for {self.name}. {faults(error, 'arguments')}"

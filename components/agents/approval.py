@@ -137,7 +137,7 @@ def _fixed(given: Any, made: Any, wanted: Any) -> Any:
 
 
 def _validated(tool: Tool, arguments: str) -> Any:
-    values = tool._parse(arguments)
+    values = tool._parse(arguments, by_name=True)  # `_dumped` may show a field by its own name.
     for name, value in values if isinstance(values, BaseModel) else ():
         if isinstance(value, Iterator):  # Showing an `Iterable` would use it up.
             vars(values)[name] = list(value)
@@ -156,8 +156,25 @@ def _dumped(tool: Tool, values: Any) -> dict[str, Any]:
     )
     # A field may be written under another alias than the one that it is read by.
     names = argument_names(tool._validator)
-    written = zip(dump(by_alias=False), dump(by_alias=True).items(), strict=True)
-    return {names.get(field, alias): value for field, (alias, value) in written}
+    nested = tool.parameters.get("$defs", {}).values()
+    known = {name for schema in nested for name in schema.get("properties", ())}
+    written = zip(dump(by_alias=False).items(), dump(by_alias=True).items(), strict=True)
+    return {
+        names.get(field, alias): _readable(own, aliased, known)
+        for (field, own), (alias, aliased) in written
+    }
+
+
+def _readable(own: Any, aliased: Any, known: set[str]) -> Any:
+    """`aliased`, with the names of `own` in place of the aliases that validation does not know."""
+    if type(own) is type(aliased) is dict and len(own) == len(aliased):
+        return {
+            alias if alias in known else field: _readable(own[field], aliased[alias], known)
+            for field, alias in zip(own, aliased, strict=True)
+        }
+    if type(own) is type(aliased) is list and len(own) == len(aliased):
+        return [_readable(*pair, known) for pair in zip(own, aliased, strict=True)]
+    return aliased
 
 
 def _loaded(arguments: str) -> dict[str, Any]:

@@ -288,3 +288,30 @@ async def test_a_condition_for_approval_gets_an_argument_that_has_an_alias(kind)
 async def test_an_edit_holds_where_an_argument_has_an_alias(change, ran):
     shown, answer = await paused_at(tool(wiping(Wipe), approve=True), {"force": True})
     assert (await answer(edited(shown, **change))).text.endswith(f"Wipe({ran})")
+
+
+@pytest.mark.parametrize(
+    "aliases",
+    [
+        {"alias": "force"},
+        {"validation_alias": "force"},
+        {"validation_alias": "force", "serialization_alias": "isForced"},
+    ],
+)
+@pytest.mark.parametrize(
+    ("change", "ran"),
+    [((False, 1), "is_forced=False, depth=1"), ((True, 2), "is_forced=True, depth=2")],
+)
+async def test_an_edit_holds_where_a_nested_field_has_an_alias(aliases, change, ran):
+    class Step(BaseModel):
+        is_forced: bool | None = Field(None, **aliases)
+        depth: int = 1
+
+    def wipe(disk: str, steps: list[Step]) -> str:
+        return repr(steps)
+
+    arguments = {"disk": "a", "steps": [{"force": True}]}
+    shown, answer = await paused_at(tool(wipe, approve=True), arguments)
+    [step] = json.loads(shown.arguments)["steps"]
+    result = await answer(edited(shown, steps=[dict(zip(step, change, strict=True))]))
+    assert result.text.endswith(f"[Step({ran})]")
