@@ -154,6 +154,7 @@ class Link:
     origin: str = START  # the first of those, or else START
     bindings: dict[str, InputBinding] = field(default_factory=dict)  # by target
     route_input: InputBinding | None = None  # what the router or switch looks at
+    ints_are_floats: bool = False  # of a switch's arms, only that of float can take an int
     is_direct: bool = False  # its targets can be chosen without awaiting
     call_id: str = ""  # tells the runs of its router from those of its node
     followers: tuple[PlanNode | Link, ...] = ()

@@ -123,6 +123,8 @@ def _sent(link: Link, send: Send) -> Send:
 
 
 def _by_class(link: Link, value: Any) -> str:
+    if link.ints_are_floats and type(value) is int:
+        return link.arms[float]
     for cls, target in link.arms.items():
         if isinstance(value, cls):
             return target

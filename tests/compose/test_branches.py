@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import pytest
 
-from edgewise.compose import END, START, GraphWarning, passthrough
+from edgewise.compose import END, START, Chain, GraphWarning, passthrough
 from graph_kit import (
     DAG,
     a_or_b,
@@ -374,3 +374,25 @@ def test_a_switch_key_that_is_no_class_is_one_error():
     g = graph("glue END", glue=glue, of=(list[str] | str, str))
     g.add_switch(START, {list[str]: "glue", str: END})
     refused(g, "BAD_EDGE")
+
+
+@pytest.mark.parametrize(
+    ("source", "rest", "arm"),
+    [
+        (float | str, str, "float"),
+        (float | bool, bool, "float"),
+        (float | int | str, int | str, "rest"),
+        (object, object, "rest"),
+    ],
+)
+async def test_an_int_that_stands_for_a_float_goes_to_no_arm_that_cannot_take_it(source, rest, arm):
+    def number(value: float) -> str:
+        return "float"
+
+    def other(value: rest) -> str:
+        return "rest"
+
+    app = Chain[source]().switch({float: number, object: other}).compile()
+    assert await app.invoke(0) == arm
+    assert await app.invoke(0.5) == "float"
+    assert await app.invoke(True if rest is bool else "a") == "rest"

@@ -8,7 +8,7 @@ from functools import reduce
 
 from ...plan.model import InputBinding, Link, Plan, PlanNode
 from ...plan.sources import STATE, Derived, Fields, FirstOf, Items, Pick, Ref, Source, show_name
-from ...types import ANY, NEVER, Type, members, split, union
+from ...types import ANY, NEVER, Type, class_of, members, overlaps, parse, split, union
 from .hints import class_code, code
 from .report import Report
 from .topology import Topology
@@ -21,6 +21,8 @@ _REMEMBERED = 64  # Only so many branches count for each node, which keeps the w
 
 
 class Routes:
+    """The choices that are known to have been made when each node runs."""
+
     def __init__(self, topology: Topology) -> None:
         self.plan = topology.plan
         self.repeating = topology.in_or_after_loops()
@@ -158,7 +160,16 @@ class Switches:
                 hint = f"remove the arm to {show_name(target)}, or list it before a wider class"
                 report.add(name, link.location, "UNUSED_ROUTE", message, hint)
         link.unused = frozenset(link.targets) - {t for t, taken in arms if taken is not NEVER}
+        link.ints_are_floats = _ints_are_floats(dict(zip(link.arms, arms, strict=True)))
         if left := [member for member in members(rest) if member is not ANY]:
             message = f"{link.source} may give {union(left)}, and its switch has no arm for that"
             hint = f"add one: add_switch({code(link.source)}, {{..., {class_code(left[0])}: ...}})"
             report.add(name, link.location, "BRANCH_NOT_COVERED", message, hint)
+
+
+def _ints_are_floats(arms: dict[type, tuple[str, Type]]) -> bool:
+    """Whether `isinstance` would send an int to an arm whose type, as narrowed, has no int."""
+    if float not in arms or arms[float][1] is NEVER:
+        return False
+    taken = next((taken for cls, (_, taken) in arms.items() if isinstance(0, cls)), NEVER)
+    return not any(class_of(t) is not bool and overlaps(t, parse(int)) for t in members(taken))
