@@ -30,6 +30,7 @@ class _Started:
     parent: "_Started | None"
     input: Any
     number: int = field(default_factory=next_number)
+    parts: "list[_Started]" = field(default_factory=list)  # all that began directly inside it
 
 
 @dataclass(slots=True)
@@ -98,6 +99,8 @@ class PastEvents:
         self, at: str, path: Path, parent: _Started | None, value: Any, item: int | None = None
     ) -> _Started:
         started = self._started[at] = _Started(at, path, parent, value)
+        if parent:
+            parent.parts.append(started)
         node, state = self._node(path), self._state_in(parent or started).view
         self.events.append(
             NodeStarted(
@@ -147,12 +150,12 @@ class PastEvents:
 
     def _close(self, ended: _Started) -> None:
         """Forget a node run, and stop those inside it that have no end of their own."""
-        inside = {ended}
-        for started in self._started.values():
-            if started.parent in inside:
-                inside.add(started)
+        inside = [ended]
+        for started in inside:
+            inside += [part for part in started.parts if self._started.get(part.at) is part]
+            started.parts = []
         del self._started[ended.at]
-        self._stop([each for each in self._started.values() if each in inside], "cancelled")
+        self._stop(sorted(inside[1:], key=lambda each: each.number), "cancelled")
 
     def _stop(self, stopped: list[_Started], reason: Literal["paused", "cancelled"]) -> None:
         for started in reversed(stopped):
@@ -242,9 +245,8 @@ class PastEvents:
         root, plan = self._started.get(ROOT), self._plan(())
         if root and plan and (old := self._old_changes(plan, self._run, state)):
             self._input = root.input = old.input(self._input)
-            at = next(
-                i for i in reversed(range(len(self.events))) if self.events[i].turn == root.number
-            )
+            newest_first = reversed(range(len(self.events)))
+            at = next(i for i in newest_first if self.events[i].turn == root.number)
             started = self.events[at]
             if isinstance(started, NodeStarted):
                 self.events[at] = replace(started, input=root.input)
@@ -277,7 +279,7 @@ class PastEvents:
         return next((s for s in reversed(self._started.values()) if s.path == path), None)
 
     def _around(self, path: Path) -> _Started:
-        return self._latest_at(path[:-1]) or self._started[ROOT]
+        return (self._latest_at(path[:-1]) if len(path) > 1 else None) or self._started[ROOT]
 
     def _node(self, path: Path) -> PlanNode | None:
         return next(iter(nodes_at(self._root, list(path))), None)
