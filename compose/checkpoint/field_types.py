@@ -57,9 +57,8 @@ def _checks(cls: type) -> tuple[tuple[Any, ...], ...]:
     declared = types.fields(types.generic(cls)) or {}
     holds_values = getattr(cls, "model_config", {}).get("use_enum_values", False)
     checked = (n for n, f in declared.items() if _can_check(f.type, holds_values))
-    return tuple(
-        tuple(_check(name, declared[name].type)) for name in checked
-    )  # These unpack faster.
+    # Plain tuples unpack faster.
+    return tuple(tuple(_check(name, declared[name].type)) for name in checked)
 
 
 def _can_check(t: Type, holds_enum_values: bool, depth: int = 0) -> bool:

@@ -190,10 +190,8 @@ class OldChanges:
         if type(chosen) is not Send or not (node := self._plan.nodes.get(str(chosen.node))):
             return chosen
         value, takes = chosen.value, node.input_spec.type
-        has_own_class = bool(typed_dicts(takes)) and class_of(takes) not in (
-            dict,
-            class_of(self._schema.type),
-        )
+        of_state = dict, class_of(self._schema.type)
+        has_own_class = bool(typed_dicts(takes)) and class_of(takes) not in of_state
         if has_own_class or type(value) is not dict:
             return Send(chosen.node, self._migrations.value(value, takes, self._stamps))
         fields = {key: part for key, part in value.items() if self._are_fields([key])}
@@ -270,9 +268,8 @@ class OldChanges:
         )
 
     def _differences(self, made: Fields, other: Fields, whole: Fields) -> set[str]:
-        again = self._today(
-            whole
-        )  # A field that is made anew each time, such as an id, is no change.
+        # A field that is made anew each time, such as an id, is no change.
+        again = self._today(whole)
         steady = (name for name in made if is_equal(made[name], again.get(name, _ABSENT)))
         return {name for name in steady if not is_equal(made[name], other.get(name, _ABSENT))}
 
@@ -284,9 +281,8 @@ class OldChanges:
         rest = None
         if type(fields[key]) in (list, tuple, dict, set, str, int, float):
             with suppress(RunError):
-                rest = self._today(self._state | fields | {key: type(fields[key])()}).get(
-                    reduced[0]
-                )
+                emptied = self._state | fields | {key: type(fields[key])()}
+                rest = self._today(emptied).get(reduced[0])
         if rest or len(reached) > 1:
             problem = (
                 f"this run has yet to apply a change to {key!r}, and the migration of "

@@ -85,9 +85,10 @@ class StopListener:
         if self._pause in requests:
             self._on_pause()
         if self._cancel in requests:
-            self._scope.cancel() if self._loop.is_here() else self._loop.call_soon(
-                self._scope.cancel
-            )
+            if self._loop.is_here():
+                self._scope.cancel()
+            else:
+                self._loop.call_soon(self._scope.cancel)
 
 
 class _Poller:

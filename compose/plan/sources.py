@@ -7,7 +7,7 @@ fields are required, what to build from them, and which values to check at run t
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Final
 
-from ..errors import RunError
+from ..errors import RunError, with_article
 from ..types import Keys, take
 
 START: Final = "__start__"
@@ -143,7 +143,7 @@ class Pick(Derived):
         try:
             return take(whole, self.key)
         except (LookupError, AttributeError, TypeError) as error:
-            problem = f"{self.base} gave a {type(whole).__name__} that has no {self.key!r}"
+            problem = f"{self.base} gave {with_article(type(whole))} that has no {self.key!r}"
             if self.base is STATE:
                 problem = f"the state has no {self.key!r} yet: give it as input, or write it"
             raise AbsentKey("MISSING_INPUT", problem) from error

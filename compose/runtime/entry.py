@@ -54,9 +54,8 @@ class CallOptions(TypedDict, total=False):
     on_start: Callable[[], object] | None
 
 
-RunFunction = Callable[
-    [Any, bool, Pipe | None], Awaitable[Any]
-]  # runs on a value, or if true on chunks
+# Runs on a value, or if its second argument is true, on chunks.
+RunFunction = Callable[[Any, bool, Pipe | None], Awaitable[Any]]
 
 
 class RunStorage(Protocol):

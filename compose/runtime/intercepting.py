@@ -41,11 +41,10 @@ class Interceptor:
     """The base of such options."""
 
     _rank: ClassVar[int] = 0  # a lower one acts further out
+    _stays_local: ClassVar[bool] = False  # A remote graph runs without it, and does not refuse it.
 
     def _keyed_as(self) -> None:
         """It changes no result, so its counts and limits are left out of a cache's key."""
-
-    _stays_local: ClassVar[bool] = False  # A remote graph runs without it, and does not refuse it.
 
     @staticmethod
     async def _intercept(call: Intercepted, proceed: Proceed) -> Any:

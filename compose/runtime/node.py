@@ -297,7 +297,7 @@ async def _run_attempt(
             if scope:
                 clock = attempt.clock = Clock(scope)
                 if out:
-                    out.set_clock(clock)
+                    out.clock = clock
                 if attempt.run.pace:
                     attempt.run = replace(attempt.run, clocks=(*attempt.run.clocks, clock))
             with undone_on_failure(attempt.state) if node.accept else nullcontext():
@@ -307,7 +307,7 @@ async def _run_attempt(
     finally:
         attempt.finished = True
         if out:
-            out.set_clock(None)
+            out.clock = None
 
 
 async def _run_fallback(

@@ -227,9 +227,6 @@ class Pipe:
         """Show each chunk to `see` as it is written. `pace` may then hold the producer back."""
         self.taps, self.pace = (*self.taps, see), pace or self.pace
 
-    def set_clock(self, clock: Clock | None) -> None:
-        self.clock = clock
-
     def redirect(self, sink: Pipe, forward: Callable[[Any], bool]) -> None:
         """Hand each chunk to `forward`, and take backpressure from `sink`."""
         self.sink, self.forward = sink, forward

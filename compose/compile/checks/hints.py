@@ -23,6 +23,7 @@ from .report import Fault
 
 
 def code(source: Source | str) -> str:
+    """A source or a name, as Python code."""
     if source is STATE:
         return "g.state"
     if isinstance(source, Ref):

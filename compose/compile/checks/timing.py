@@ -51,6 +51,8 @@ class _DryRun:
 
 
 class Timing:
+    """The dry runs of one plan. `check` makes them, and reports what they met."""
+
     def __init__(self, wiring: Wiring, report: Report) -> None:
         self.plan = wiring.plan
         self.if_alone = wiring.if_alone

@@ -26,6 +26,8 @@ _MANY = (list, set, frozenset, abc.Sequence, abc.Set, abc.Collection, abc.Iterab
 
 
 class Links:
+    """Adds the links of one builder, whose handles have `owner`, to its plan."""
+
     def __init__(self, plan: Plan, owner: object, report: Report) -> None:
         self.plan = plan
         self.owners = frozenset([owner])
