@@ -14,7 +14,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import AbstractAsyncContextManager, aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from math import inf
 from typing import Any, Protocol, Self, TypeVar, overload
@@ -118,8 +118,13 @@ def _json_object(body: object) -> dict[str, Any]:
 _NO_OPTIONS = ChatOptions()
 
 
-def checked_options(options: object) -> ChatOptions:
-    """The `options=` of a model's constructor."""
+def checked_options(options: object, unknown: Collection[str]) -> ChatOptions:
+    """The `options=` of a model's constructor. `unknown` names the keywords that it lacks."""
+    if unknown:
+        name = min(unknown)
+        is_option = name in (field.name for field in fields(ChatOptions))
+        hint = f"; write options=ChatOptions({name}=...)" if is_option else ""
+        raise TypeError(f"this model has no setting {name!r}{hint}")
     if not isinstance(options, ChatOptions | None):
         raise TypeError(
             "options= takes one ChatOptions, such as ChatOptions(temperature=0), "

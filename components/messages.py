@@ -147,6 +147,8 @@ class Message(_Frozen):
         'write Message.user("...") for one message, or Message.from_openai(dicts) for a list of '
         '{"role": ..., "content": ...}, which Message.to_openai(messages) gives back',
     )
+    # What compile errors add where a message is given for a `str`.
+    __text_hint__: ClassVar[str] = "put the node `text`, from edgewise.components, between them"
 
     @property
     def text(self) -> str:

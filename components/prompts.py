@@ -106,6 +106,8 @@ def _parse(part: object) -> _Turn | History | Message:
             return _Turn("user", part, _variables(part))
         case ("system" | "user" | "assistant" as role, str() as template):
             return _Turn(cast(Role, role), template, _variables(template))
+        case list():
+            raise ValueError("a prompt's parts are separate arguments: write ChatTemplate(*parts)")
     raise ValueError(
         f"{part!r} is not a part of a prompt: give a History, a Message, or a pair such as "
         '("user", "{question}"), whose role is "system", "user" or "assistant"'

@@ -1,6 +1,7 @@
 """An agent's reply, and the plain text of what a model or an agent said."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -15,6 +16,8 @@ class Reply(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     messages: list[Message]
+
+    __text_hint__: ClassVar[str] = Message.__text_hint__
 
     @property
     def final(self) -> Message:

@@ -41,6 +41,7 @@ _OF_CALLS = {
     "interrupt_after": "write add_node(..., interrupt_after=True)",
     "recursion_limit": "write max_steps=",
     "stream_mode": "stream gives the output's chunks; for anything else, use events",
+    **{name: f"write options=[ChatOptions({name}=...)]" for name in ("max_tokens", "temperature")},
 }
 _OF_COMPILE = {
     "interrupt_before": "write add_node(..., interrupt_before=True), "

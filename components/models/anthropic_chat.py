@@ -4,7 +4,7 @@ import warnings
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Never
 
 from ...compose import concat
 from ..chat import BaseChat, ChatOptions, Request, checked_options
@@ -41,12 +41,13 @@ class AnthropicChat(BaseChat):
         prompt_cache: bool | None = None,
         timeout: float | None = 600,
         max_retries: int = 2,
+        **unknown: Never,
     ) -> None:
         if not isinstance(prompt_cache, bool | None):
             raise ValueError(f"prompt_cache must be True, False or None, not {prompt_cache!r:.60}")
         settings = base_url, api_key, timeout, max_retries, headers, client
         server = _Messages("AnthropicChat", *settings, prompt_cache=prompt_cache)
-        defaults = overlay(ChatOptions(max_tokens=max_tokens), [checked_options(options)])
+        defaults = overlay(ChatOptions(max_tokens=max_tokens), [checked_options(options, unknown)])
         super().__init__(server, Request(model, defaults))
         self._shown = server.shown
 

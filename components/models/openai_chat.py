@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from typing import Any, Literal
+from typing import Any, Literal, Never
 
 from ..chat import BaseChat, ChatOptions, Request, checked_options
 from ..messages import Message
@@ -40,11 +40,12 @@ class OpenAIChat(BaseChat):
         options: ChatOptions | None = None,
         timeout: float | None = 600,
         max_retries: int = 2,
+        **unknown: Never,
     ) -> None:
         if api not in ("auto", "chat", "responses"):
             raise ValueError(f'api must be "auto", "chat" or "responses", not {api!r:.60}')
         server = _Chat(api, "OpenAIChat", base_url, api_key, timeout, max_retries, headers, client)
-        super().__init__(server, Request(model, checked_options(options)))
+        super().__init__(server, Request(model, checked_options(options, unknown)))
         self._shown = server.shown
 
     def __repr__(self) -> str:

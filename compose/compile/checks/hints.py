@@ -72,6 +72,8 @@ def mismatch_hint(
     given = class_of(item[0] if item and class_of(actual) is list else actual)
     if given and (conversion := conversion_hint(given, wanted)):
         return conversion
+    if class_of(wanted) is str and (to_text := getattr(class_of(actual), "__text_hint__", None)):
+        return str(to_text)
     if kind != "Chain":
         for name, field in (fields(actual) or {}).items():
             if field.type is not ANY and fits(field.type, wanted):

@@ -110,7 +110,7 @@ def read_function(
 
 def _hint(node: object) -> str:
     if isinstance(node, str):
-        return "pass the node itself, and not a name"
+        return "pass the node itself, and not a name or the result of calling it"
     if isinstance(node, type):
         return f"pass an instance: {node.__name__}(...)"
     if isinstance(node, abc.Coroutine | abc.Generator | abc.AsyncGenerator):
