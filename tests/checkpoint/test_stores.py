@@ -362,6 +362,7 @@ def test_a_changed_row_is_refused_and_can_be_deleted(path, change):
     fill(kind, path)
     if kind is SqliteCheckpointer:
         with closing(sqlite3.connect(path)) as db, db:
+            db.execute("PRAGMA secure_delete = ON")  # or some builds keep what this change removes
             db.execute(f"{change} WHERE key = ?", [row_after(0).position[1]])
     else:
         log = path / f"{row_after(0).position[1].hex()}.log"

@@ -100,8 +100,8 @@ class Step:
 def test_a_fork_gets_what_was_typed_and_keeps_the_rest(connect, state, pause_before):
     seen = []
     client = connect(notes(state, seen))
-    thread = run(client, input={}, pause_before=pause_before)
-    step = Step(client, thread)
+    step = Step(client, run(client, input={}, pause_before=pause_before))
+    thread = client.get(step.path).json()  # The poll that saw it stop may have an older revision.
     history = client.get(f"{step.path}/history").json()
     log = step.field("log")["text"].replace('"b"', '"B"')
     messages = json.loads(step.field("messages")["text"])[1:]
