@@ -34,7 +34,7 @@ def names_in(code: CodeType) -> Names:
     steps, loaded, written, read = _instructions(code), set[str](), set[str](), set[str]()
     for index, step in enumerate(steps):
         following = steps[index + 1 : index + 8]
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
             (written if _adds(following, step.argval) else loaded).add(step.argval)
         elif step.opname == "STORE_GLOBAL":
             written.add(step.argval)

@@ -30,11 +30,12 @@ from types import (
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from typing import Any, ForwardRef, Generic, get_args, get_origin
+from typing import Any, ForwardRef, Generic, cast, get_args, get_origin
 
 from ..checkpoint.standard import FORMS, TAGS
 from ..errors import with_article
 from ..types import codec_of, is_url
+from ..types.deferred import annotations_of
 from ..types.mocks import is_mock
 from .code import names_in, parts_of
 from .plans import Unkeyable, parts_of_plan
@@ -46,15 +47,21 @@ _LIBRARIES = sys.stdlib_module_names | {
     "pydantic_core",
     "typing_extensions",
 }
+if sys.version_info >= (3, 15):
+    from builtins import frozendict
+
+    _FROZEN_DICTS: tuple[Any, ...] = (frozendict,)
+else:
+    _FROZEN_DICTS: tuple[Any, ...] = ()
 _CONSTANTS = (NoneType, int, float, str, bytes, Enum)
 _COLLECTIONS = (list, tuple, deque, dict, MappingProxyType, set, frozenset, SimpleNamespace)
-_DATA = (*_CONSTANTS, *_COLLECTIONS, ContextVar)
+_DATA = (*_CONSTANTS, *_COLLECTIONS, *_FROZEN_DICTS, ContextVar)
 _RECORDS = (int, list, dict, defaultdict, Counter)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _LRU_CACHED = type(lru_cache(len))
 # Of a class's special names, these are the author's, whatever they hold.
 _DECLARATIONS = ("__annotations__", "__pydantic_fields__", "__call__")
-_BOOKKEEPING = ("_abc_impl", "_value2member_map_", "_is_protocol")
+_BOOKKEEPING = ("_abc_impl", "_value2member_map_", "_is_protocol", "__annotate_func__")
 
 
 def parts(value: Any) -> list[object]:
@@ -107,6 +114,8 @@ def _of_function(function: FunctionType) -> list[object]:
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # A cell is empty until its variable is assigned.
             held = cell.cell_contents
+            if name == "__classdict__":  # Lazy annotations hold the whole body of their class.
+                held = {n: held[n] for n in (*code.co_names, *code.co_freevars) if n in held}
             is_record = name in names.records and type(held) in _RECORDS
             closed[name] = first_content(function, name, cell) if is_record else held
     named = function.__module__, function.__qualname__
@@ -158,6 +167,8 @@ def _of_class(cls: type) -> list[object]:
         members = {name: member.value for name, member in cls.__members__.items()}
         return [named, members]
     own = {name: part for name, part in sorted(vars(cls).items()) if _is_written(name, part)}
+    if sys.version_info >= (3, 14):  # They are computed on demand, and not kept under this name.
+        own["__annotations__"] = annotations_of(cls)
     return [named, cls.__bases__, own]
 
 
@@ -189,6 +200,8 @@ def _of_standard(value: Any) -> list[object] | None:
         return [value.name, value.value]
     if cls is MappingProxyType:
         return [*value.items()]
+    if cls is slice:  # From Python 3.14, `text[:5]` has one among the constants of its code.
+        return [value.start, value.stop, value.step]
     if cls is ContextVar:
         return [value.name, *_current(value)]
     if cls is re.Pattern:
@@ -247,6 +260,8 @@ def _content(native: type, value: Any) -> list[object]:
         items = OrderedDict.items(value) if native is OrderedDict else dict.items(value)
         factory = value.default_factory if native is defaultdict else None
         return [factory, *(part for item in items for part in item)]
+    if native in _FROZEN_DICTS:
+        return [*cast(Any, native).items(value)]
     if native in (list, tuple, deque):
         limit = value.maxlen if native is deque else None
         return [limit, *native.__iter__(value)]

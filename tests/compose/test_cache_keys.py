@@ -1,6 +1,8 @@
 """What tells the entries of a cache apart, and what does not."""
 
+import builtins
 import random
+import sys
 import threading
 from collections import OrderedDict, defaultdict
 from contextvars import ContextVar
@@ -8,8 +10,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import IntEnum
-from functools import lru_cache, partial, wraps
-from typing import Any, NamedTuple
+from functools import lru_cache, partial, update_wrapper, wraps
+from typing import Any, NamedTuple, TypedDict
 
 import pytest
 from pydantic import BaseModel, Field, PrivateAttr, SecretStr
@@ -162,6 +164,30 @@ def recursive(tenant):
     return answer
 
 
+def annotated(base, tenant):
+    kind = int if tenant == "a" else str
+
+    class Row(base):
+        name: kind
+
+    return lambda value: Row.__name__
+
+
+def wrapped_method(tenant):
+    class Local:
+        Text = str
+
+        def answer(self, value: Text) -> str:
+            return tenant
+
+    inner = update_wrapper(partial(Local.answer, Local()), Local.answer)
+    return lambda value: inner(value)
+
+
+def sliced(tenant):
+    return lambda value: tenant[:1]
+
+
 def subgraph(tenant):
     graph = Graph[str, dict](name="inner")
     first = graph.add_node("first", closure(tenant), cache=Cache())
@@ -183,6 +209,10 @@ def subgraph(tenant):
         decorated,
         memoised,
         recursive,
+        pytest.param(partial(annotated, object), id="annotations"),
+        pytest.param(partial(annotated, TypedDict), id="TypedDict"),
+        wrapped_method,
+        sliced,
         subgraph,
     ],
 )
@@ -270,6 +300,15 @@ async def test_global_data_that_a_function_or_its_helper_reads_counts(node, chan
     for tenant in "ab":
         change(tenant)
         assert [await hits(cache, node), await hits(cache, node)] == [False, True]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="frozendict is new in Python 3.15")
+async def test_a_global_frozendict_counts(monkeypatch):
+    cache, found = Cache(), []
+    for tenant in "aab":
+        monkeypatch.setitem(globals(), "PLANS", builtins.frozendict(tenant=tenant))
+        found.append(await hits(cache, lambda value: PLANS["tenant"]))
+    assert found == [False, True, False]
 
 
 async def test_a_global_record_of_calls_does_not_count():
