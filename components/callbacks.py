@@ -7,13 +7,13 @@ from typing import Any
 from anyio import to_thread
 
 from ..compose import Context
-from ..compose.internal import enclosing
+from ..compose.internal import enclosing, lenient_signature
 
 
 def takes(fn: Any, count: int) -> bool:
     """Whether `fn` can be called with that many positional arguments."""
     try:
-        inspect.signature(fn).bind(*[None] * count)
+        lenient_signature(fn).bind(*[None] * count)
     except TypeError:
         return False
     return True

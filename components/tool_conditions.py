@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, get_origin
 
 from ..compose import Context
+from ..compose.internal import lenient_signature
 from .callbacks import takes
 from .hints import members
 
@@ -30,7 +31,7 @@ def check_approve(approve: object, name: str, arguments: Collection[str]) -> Non
         raise TypeError(
             f"approve= of the tool {name!r} takes True, False or a function, not {approve!r:.60}"
         )
-    for p in inspect.signature(approve).parameters.values():
+    for p in lenient_signature(approve).parameters.values():
         is_given = p.name in arguments or _takes_context(p, arguments)
         if not is_given and p.kind not in _MANY and p.default is p.empty:
             raise TypeError(
@@ -44,7 +45,7 @@ def call_approve(
 ) -> object:
     """Call it with the arguments that it names. One that the model left out is `None`."""
     leading, named, rest = [], dict[str, Any](), dict(given)
-    for p in inspect.signature(approve).parameters.values():
+    for p in lenient_signature(approve).parameters.values():
         if p.kind is p.VAR_KEYWORD:
             named |= rest
         elif p.kind is not p.VAR_POSITIONAL:

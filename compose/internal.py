@@ -37,6 +37,7 @@ from .settings import MAX_NATIVE, check_count, check_limit, check_number, check_
 from .sqlite import Database, waiting
 from .types import annotation, fields, parse
 from .types.copying import copy_data
+from .types.deferred import lenient_signature
 from .types.json_values import validate_json
 from .types.mocks import as_function, is_mock
 from .waiting import Locked, retry, retry_blocking
@@ -77,6 +78,7 @@ __all__ = [
     "check_seconds",
     "copy_data",
     "is_mock",
+    "lenient_signature",
     "local_path",
     "make_folder",
     "map_limited",

@@ -13,7 +13,7 @@ from anyio import to_thread
 
 from ..compose import Event
 from ..compose.errors import suggest
-from ..compose.internal import copy_data
+from ..compose.internal import copy_data, lenient_signature
 
 Scorer: TypeAlias = Callable[..., object]
 
@@ -57,7 +57,7 @@ class BoundScorer:
 
 def _arguments_of(name: str, scorer: Scorer) -> list[str]:
     wanted: list[str] = []
-    for parameter in inspect.signature(scorer).parameters.values():
+    for parameter in lenient_signature(scorer).parameters.values():
         if parameter.kind is parameter.VAR_KEYWORD:
             wanted += _VALUES  # Events cost time and memory, so they must be asked for by name.
         elif parameter.name in _ARGUMENTS and parameter.kind is not parameter.POSITIONAL_ONLY:

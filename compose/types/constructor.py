@@ -9,10 +9,9 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import cache, partial
-from inspect import signature
 from typing import Any, NamedTuple
 
-from .deferred import annotations_of
+from .deferred import annotations_of, lenient_signature
 from .instances import Layout
 from .model import Instance, Type, underlying
 from .records import builder, defaults, fields, is_validated
@@ -58,7 +57,7 @@ class Constructor:
         self._late = {name for name in kept if name in declared and not declared[name].init}
         self.init_vars = {  # each with whether it is required
             name: parameter.default is parameter.empty
-            for name, parameter in (signature(cls).parameters.items() if declared else ())
+            for name, parameter in (lenient_signature(cls).parameters.items() if declared else ())
             if name in declared and name not in kept
         }
         is_ready = is_validated(cls) and getattr(cls, "__pydantic_complete__", True)

@@ -4,6 +4,7 @@ They are strings before Python 3.14, or under `from __future__ import annotation
 Python computes them on demand, as it does the value of an alias and the bound of a variable.
 """
 
+import inspect
 import re
 import sys
 import types
@@ -59,6 +60,15 @@ def annotations_of(owner: Any) -> dict[str, Any]:
         except Exception:
             pass
     return extensions.get_annotations(owner, format=extensions.Format.FORWARDREF)
+
+
+def lenient_signature(fn: Callable[..., object]) -> inspect.Signature:
+    """Like `inspect.signature`, but an annotation may name what is not there."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(fn, annotation_format=Format.FORWARDREF)
+    return inspect.signature(fn)
 
 
 def forced(owner: object, part: str) -> Any:

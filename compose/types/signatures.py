@@ -9,7 +9,7 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, Literal, NamedTuple, NewType, get_origin
 
-from .deferred import Scope, annotations_of, module_names, source_of
+from .deferred import Scope, annotations_of, lenient_signature, module_names, source_of
 from .generics import bindings_in, own_arguments
 from .hints import Reader, is_plain, parse, type_parameters
 from .mocks import as_function, is_mock
@@ -259,7 +259,7 @@ def _constructor(fn: Any, scope: Scope | None) -> Signature:
 
 
 def _inspected(fn: Any, scope: Scope | None) -> Signature:
-    found = inspect.signature(fn)
+    found = lenient_signature(fn)
     params = found.parameters.values()
     slots = [
         (p.name, kind, p.default is p.empty and kind not in ("args", "kwargs"))

@@ -377,6 +377,8 @@ async def work(run):
 def interrupt_at(place):
     places = count()
     def profile(frame, event, argument):
+        if event == "c_return" and argument.__name__ == "__enter__":
+            return  # `with` lets no signal in between taking a lock and guarding it
         if event in ("call", "c_return") and next(places) == place:  # where Python checks signals
             time.sleep(0.002)  # lets the loop start whatever it was already given
             raise KeyboardInterrupt
