@@ -1,5 +1,6 @@
 """What an agent does for each token and for each earlier message, counted and not timed."""
 
+import gc
 import sys
 from collections import Counter
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ def counted_calls():
         if event == "call":
             calls[frame.f_code.co_filename, frame.f_code.co_name] += 1
 
+    gc.collect()  # or the finalizers of other tests' garbage would be counted
     sys.setprofile(count)
     try:
         yield calls

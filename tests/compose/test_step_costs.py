@@ -1,5 +1,6 @@
 """What a step costs, counted in calls of Python functions, and what its shortcuts must keep."""
 
+import gc
 import sys
 from typing import Annotated, Literal, TypedDict
 
@@ -70,6 +71,7 @@ async def calls_in(app):
 
     await app.invoke({"n": 0})
     earlier = sys.getprofile()
+    gc.collect()  # or the finalizers of other tests' garbage would be counted
     sys.setprofile(count)
     try:
         await app.invoke({"n": 0})
