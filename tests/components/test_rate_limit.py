@@ -52,10 +52,12 @@ def virtual(test):
 
     @wraps(test)
     def run(**arguments):
-        anyio.run(lambda: bounded(**arguments), backend_options={"loop_factory": JumpingLoop})
-        # Older versions of `anyio.run` pass no options to trio.
         clock = trio.testing.MockClock(autojump_threshold=0)
-        trio.run(lambda: bounded(**arguments), clock=clock)
+        for backend, options in (
+            ("asyncio", {"loop_factory": JumpingLoop}),
+            ("trio", {"clock": clock}),
+        ):
+            anyio.run(lambda: bounded(**arguments), backend=backend, backend_options=options)
 
     return run
 
