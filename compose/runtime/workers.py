@@ -53,9 +53,14 @@ async def in_thread(node_run: NodeRun | None, fn: Callable[[], T], *, pooled: bo
     pool = anyio.to_thread.current_default_thread_limiter() if shared else nullcontext()
     worker = Worker(node_run)
 
-    def work() -> tuple[T]:
+    def work() -> tuple[T, ...]:
         WORKER.set(worker)
-        return (call_uncancellable(fn),)  # trio would refuse a bare result that is a coroutine.
+        try:
+            return (call_uncancellable(fn),)  # trio would refuse a bare result that is a coroutine.
+        except Exception:
+            if worker.abandoned:  # Nobody waits, and a closing loop would log it as never read.
+                return ()
+            raise
 
     try:
         async with pool:  # If trio held this, an abandoned thread would keep its place.
