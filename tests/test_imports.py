@@ -6,17 +6,7 @@ from graphlib import TopologicalSorter
 
 import grimp
 
-PACKAGES = (
-    "compose",
-    "components",
-    "visualize",
-    "spec",
-    "cli",
-    "fleet",
-    "serve",
-    "debugger",
-    "evals",
-)
+from packages import PACKAGES
 
 
 def test_no_module_is_part_of_an_import_cycle():

@@ -1,34 +1,14 @@
 """What an agent does for each token and for each earlier message, counted and not timed."""
 
-import gc
-import sys
-from collections import Counter
-from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
 import pytest
 from pydantic import ConfigDict, PrivateAttr
 
+from call_counts import counted_calls
 from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall
 from edgewise.compose import Retry
-
-
-@contextmanager
-def counted_calls():
-    """Counts the calls of Python functions, by file and name."""
-    calls, earlier = Counter(), sys.getprofile()
-
-    def count(frame, event, argument):
-        if event == "call":
-            calls[frame.f_code.co_filename, frame.f_code.co_name] += 1
-
-    gc.collect()  # or the finalizers of other tests' garbage would be counted
-    sys.setprofile(count)
-    try:
-        yield calls
-    finally:
-        sys.setprofile(earlier)
 
 
 def calls_within(package, calls):

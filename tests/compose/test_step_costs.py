@@ -1,12 +1,11 @@
 """What a step costs, counted in calls of Python functions, and what its shortcuts must keep."""
 
-import gc
-import sys
 from typing import Annotated, Literal, TypedDict
 
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, create_model
 
+from call_counts import counted_calls
 from edgewise.compose import END, START, Command, RunError, StateChanged, StateGraph
 
 
@@ -63,21 +62,10 @@ def model_loop(size):
 
 async def calls_in(app):
     """How often one run calls a function of the library."""
-    calls = 0
-
-    def count(frame, event, _):
-        nonlocal calls
-        calls += event == "call" and frame.f_globals.get("__name__", "").startswith("edgewise.")
-
     await app.invoke({"n": 0})
-    earlier = sys.getprofile()
-    gc.collect()  # or the finalizers of other tests' garbage would be counted
-    sys.setprofile(count)
-    try:
+    with counted_calls() as calls:
         await app.invoke({"n": 0})
-    finally:
-        sys.setprofile(earlier)
-    return calls
+    return sum(count for (_, module), count in calls.items() if module.startswith("edgewise."))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import re
 
 from manual.pages import DOCS, ROOT, blocks_in
 from manual.samples import COMMAND
+from packages import PACKAGES
 
 PAGE = (DOCS / "reference/errors.md").read_text("utf-8")
 SECTIONS = dict(re.findall(r"^### ([A-Z_]+)\n(.*?)(?=^##|\Z)", PAGE, re.DOTALL | re.MULTILINE))
@@ -17,18 +18,7 @@ NOT_CODES = re.compile(
 
 
 def codes_in_source():
-    packages = (
-        "compose",
-        "components",
-        "visualize",
-        "spec",
-        "cli",
-        "fleet",
-        "serve",
-        "debugger",
-        "evals",
-    )
-    files = [file for package in packages for file in (ROOT / package).rglob("*.py")]
+    files = [file for package in PACKAGES for file in (ROOT / package).rglob("*.py")]
     words = {
         word
         for file in files
