@@ -23,9 +23,9 @@ _FROM_OUTSIDE = "RUN_STOPPED", "CHECKPOINT_FAILED", "FLEET_UNAVAILABLE"
 class Call:
     """What a client asks for. `value` is a parsed input or a `Resume`, and `thread_id` its own id.
 
-    A `Resume` needs a stored graph and a `thread_id`. With `discard`, the thread is deleted once
-    the run has finished. With `unread`, the run streams for its hooks alone, so its chunks and its
-    output need no JSON form.
+    A `Resume` needs a stored graph and a `thread_id`. With `discard`, the thread is kept only if an
+    error or a pause names it to the client, who can then resume it. With `unread`, the run streams
+    for its hooks alone, so its chunks and its output need no JSON form.
     """
 
     value: Any
@@ -60,6 +60,7 @@ class Execution:
                 self.stored_id = self.arguments["thread_id"] = stored_id
                 self.arguments["metadata"] = owner.stored_metadata(call.metadata)
         self.has_started = False  # The run owns its thread, and its nodes may have run.
+        self.is_shutting_down = False  # If its client is cut off now, that is the server's doing.
         self._scope = anyio.CancelScope()
         self._stopped_by: Refusal | None = None
 
@@ -76,22 +77,29 @@ class Execution:
         """Await `work`, which calls the graph and returns its output."""
         with self._scope:
             try:
-                if type(self.call.value) is Resume:
-                    await self._check_resume(self.call.value)
-                output = await work()
+                return await self._run(work)
             except anyio.get_cancelled_exc_class():
+                # Until a resume has started, its thread may be another run's.
+                is_own = self.has_started or self.call.thread_id is None
+                if is_own and not self.is_shutting_down:
+                    await self._discard()
                 raise
-            except BaseException as error:  # A node's `sys.exit()` must not end the server.
-                if isinstance(error, GeneratorExit | KeyboardInterrupt):
-                    raise
-                ending = await self._ending_for(error)
-                if isinstance(ending, Refusal) and ending is not error and self.call.unread:
-                    ending.__cause__ = error
-                return ending
-            if self.call.discard and self.stored_id:
-                await self._discard(self.stored_id)
-            return Finished(output, self.thread_id)
         return self._stopped_by or known_refusal("RUN_STOPPED", self.thread_id)
+
+    async def _run(self, work: Callable[[], Awaitable[Any]]) -> Ending:
+        try:
+            if type(self.call.value) is Resume:
+                await self._check_resume(self.call.value)
+            output = await work()
+        except (anyio.get_cancelled_exc_class(), GeneratorExit, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # A node's `sys.exit()` must not end the server.
+            ending = await self._ending_for(error)
+            if isinstance(ending, Refusal) and ending is not error and self.call.unread:
+                ending.__cause__ = error
+            return ending
+        await self._discard()
+        return Finished(output, self.thread_id)
 
     async def _check_resume(self, resume: Resume) -> None:
         assert self.stored_id
@@ -101,12 +109,14 @@ class Execution:
         elif has_answers(resume):  # It may pause in a moment, at a question that was not checked.
             raise known_refusal("THREAD_BUSY", self.thread_id)
 
-    async def _discard(self, stored_id: str) -> None:
+    async def _discard(self) -> None:
+        if not (self.call.discard and self.stored_id):
+            return
         with anyio.CancelScope(shield=True):
             try:
-                await self.graph.app.threads.delete(stored_id)
-            except RunError:  # The run has succeeded, whatever it leaves behind.
-                log.exception("a finished thread could not be deleted")
+                await self.graph.app.threads.delete(self.stored_id)
+            except RunError:  # The run has ended as it has, whatever it leaves behind.
+                log.exception("the thread %r could not be deleted", self.stored_id)
 
     async def _ending_for(self, error: BaseException) -> Ending:
         if isinstance(error, Interrupted) and error.thread_id == self.stored_id:

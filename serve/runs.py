@@ -199,6 +199,8 @@ class Runs:
     async def shut_down(self, grace: float) -> None:
         """Refuse new runs, pause the stored ones, and cancel what runs after `grace` seconds."""
         self._is_closing = True
+        for execution in self._running:
+            execution.is_shutting_down = True
         with anyio.move_on_after(grace):
             async with anyio.create_task_group() as group:
                 for execution in self._running:

@@ -22,9 +22,9 @@ from pydantic import BaseModel
 
 from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall, mcp_tools, tool
 from edgewise.compose import END, START, Chain, Context, Graph, each, runnable
-from edgewise.compose.checkpoint import MemoryCheckpointer
+from edgewise.compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
 from edgewise.serve import create_app, shut_down
-from serve.harness import serving
+from serve.harness import serving, wait_until
 
 
 @pytest.fixture
@@ -399,6 +399,63 @@ def test_shutting_down_ends_a_session_that_waits_for_an_answer():
         assert session.ping() == 404
         [thread] = httpx.get(f"{url}/graphs/g/threads").json()["threads"]
     assert thread["status"] == "paused"
+
+
+@pytest.mark.parametrize("asks", [False, True])
+async def test_a_cancelled_call_leaves_no_thread(mode, asks, tmp_path):
+    has_begun = threading.Event()
+
+    async def hang(text: str, ctx: Context) -> str:
+        if asks:
+            ctx.interrupt("Go?", expect=bool)
+        has_begun.set()
+        await asyncio.Future()
+
+    with SqliteCheckpointer(tmp_path / "runs.db") as store:
+        api = create_app({"g": runnable(hang, checkpointer=store)})
+        with serving(api) as url:
+            async with connected(url, mode, Person({"value": True})) as client:
+                call = asyncio.create_task(client.call_tool("g", {"input": "Go"}))
+                assert await asyncio.to_thread(has_begun.wait, 30)
+                assert store.threads()
+                call.cancel()
+                await asyncio.to_thread(wait_until, lambda: not store.threads())
+
+
+async def test_a_failed_call_names_a_thread_that_the_native_route_resumes(mode):
+    failures = [ConnectionError()]
+
+    def flaky(text: str) -> str:
+        if failures:
+            raise failures.pop()
+        return text
+
+    with serving(create_app({"g": stored(flaky)})) as url:
+        async with connected(url, mode) as client:
+            result = await client.call_tool("g", {"input": "Go"})
+        body = {"thread_id": thread_in(result), "resume": {}}
+        assert httpx.post(f"{url}/graphs/g/invoke", json=body).json()["output"] == "Go"
+
+
+def test_a_call_that_is_cut_off_by_a_shutdown_keeps_its_thread():
+    has_begun = threading.Event()
+
+    async def hang(text: str) -> str:
+        has_begun.set()
+        await asyncio.Future()
+
+    api, host = create_app({"g": stored(hang)}), FastAPI()
+
+    @host.post("/stop")
+    async def stop() -> None:
+        await shut_down(api, grace=0)
+
+    host.mount("/", api)
+    with serving(host) as url, session_at(url) as session, session.call():
+        assert has_begun.wait(30)
+        httpx.post(f"{url}/stop", timeout=30).raise_for_status()
+        [thread] = httpx.get(f"{url}/graphs/g/threads").json()["threads"]
+    assert thread["status"] == "cancelled"
 
 
 @dataclass

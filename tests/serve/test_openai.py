@@ -5,7 +5,8 @@ import importlib.util
 import json
 import threading
 from collections.abc import AsyncIterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Annotated
 
@@ -35,10 +36,10 @@ from edgewise.components import (
     text,
     tool,
 )
-from edgewise.compose import END, START, Chain, Context, Runnable, StateGraph
-from edgewise.compose.checkpoint import MemoryCheckpointer
+from edgewise.compose import END, START, Chain, Context, Runnable, StateGraph, runnable
+from edgewise.compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
 from edgewise.serve import create_app
-from serve.harness import serving
+from serve.harness import serving, wait_until
 
 HELLO = [{"role": "user", "content": "Hello there"}]
 CALL = ToolCall(id="1", name="weather", arguments='{"city": "Oslo"}')
@@ -419,6 +420,51 @@ def test_a_client_that_leaves_cancels_the_run(stream, words):
         with pytest.raises(Exception, match=r"timed out"):
             complete(client.with_options(timeout=0.3, max_retries=0), stream)
         assert cancelled.wait(5)
+
+
+@both_ways
+def test_a_failure_names_a_thread_that_the_native_route_resumes(stream):
+    charged, failures = [], [ConnectionError()]
+
+    def charge(question: str) -> str:
+        charged.append(question)
+        return "Paid."
+
+    def confirm(answer: str) -> str:
+        if failures:
+            raise failures.pop()
+        return answer
+
+    app = Chain[str]().then(charge).then(confirm).compile(checkpointer=MemoryCheckpointer())
+    with client_of(app) as client:
+        with pytest.raises(openai.InternalServerError) as raised:
+            complete(client, stream)
+        body = {"thread_id": raised.value.body["thread_id"], "resume": {}}
+        reply = httpx.post(str(client.base_url.join("/graphs/bot/invoke")), json=body)
+    assert (reply.json()["output"], len(charged)) == ("Paid.", 1)
+
+
+@pytest.mark.parametrize(("stream", "words"), [(False, []), (True, []), (True, ["a"])])
+def test_a_client_that_leaves_leaves_no_thread(stream, words, tmp_path):
+    has_begun = threading.Event()
+
+    async def dawdle(question: str) -> AsyncIterator[str]:
+        for word in words:
+            yield word
+        has_begun.set()
+        await anyio.sleep_forever()
+
+    with SqliteCheckpointer(tmp_path / "runs.db") as store:
+        api = create_app({"bot": runnable(dawdle, checkpointer=store)})
+        with serving(api) as url:
+            body = json.dumps({"model": "bot", "messages": HELLO, "stream": stream})
+            with closing(HTTPConnection(url.removeprefix("http://"))) as client:
+                headers = {"content-type": "application/json"}
+                client.request("POST", "/v1/chat/completions", body, headers)
+                assert has_begun.wait(30)
+                assert not words or client.getresponse().status == 200
+                assert store.threads()
+            wait_until(lambda: not store.threads())
 
 
 def test_the_routes_are_in_the_openapi_document():
