@@ -4,6 +4,7 @@ import io
 import json
 import math
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ import typer
 from typer import Argument, Option
 
 from ..compose import EdgewiseError, GraphWarning, RunError, Snapshot
-from ..compose.errors import suggest
+from ..compose.errors import nearest
 from .messages import FAILED, WRONG_USAGE, UsageError, explain, printable, say
 from .reports import print_report
 from .targets import Target
@@ -177,13 +178,19 @@ def resume(
 
 
 def _snapshot(target: Target, thread_id: str) -> Snapshot:
-    known = []
+    from .storing import find_thread
+
+    hint = "no runs are stored there"
     if target.has_runs:
         with target.stored() as app:
-            if thread_id in (known := app.sync.threads.list()):
-                return app.sync.threads.get(thread_id)
+            if found := find_thread(app, thread_id):
+                return found
+            if close := nearest(thread_id, [newest.id for newest in app.sync.threads.search()]):
+                hint = f"did you mean {close!r}?"
+            else:
+                hint = f"{shlex.join(['edgewise', 'threads', target.text])} lists those that exist"
     where = "its checkpointer" if target.has_own_store else target.store_path
-    raise UsageError(f"there is no thread {thread_id!r} in {where}; {suggest(thread_id, known)}")
+    raise UsageError(f"there is no thread {thread_id!r} in {where}; {hint}")
 
 
 @cli.command()

@@ -22,7 +22,7 @@ from .messages import FAILED, INTERRUPTED, PAUSED, UsageError, explain, say
 from .output import ReaderLeft, print_text, print_value
 from .progress import showing_progress
 from .questions import ask, is_interactive, question, question_with_fields, takes_bool
-from .storing import in_memory
+from .storing import find_thread, in_memory
 from .targets import Target
 
 # The library's hints for these name Python calls.
@@ -77,9 +77,8 @@ class Run:
             self.thread_id, self._why_unstored = None, explain(error)
 
     def _status(self) -> str | None:
-        if not self.thread_id or self.thread_id not in self.app.sync.threads.list():
-            return None
-        return self.app.sync.threads.get(self.thread_id).status
+        now = find_thread(self.app, self.thread_id)
+        return now.status if now else None
 
     def resume(
         self, now: Snapshot, which: str | None, value: object, update: dict[str, Any]

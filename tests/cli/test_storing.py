@@ -136,3 +136,20 @@ def test_a_folder_that_takes_no_store_matters_only_to_a_pause(edgewise):
 def test_no_store_leaves_nothing(edgewise):
     done = edgewise("run", "graphs.py:gate", "x", "--no-store")
     assert done.status == 1 and "--no-store" in done.err and not Path(".edgewise").exists()
+
+
+def test_finding_one_thread_does_not_list_the_store(edgewise):
+    app = target("""
+from edgewise.compose.checkpoint import SqliteCheckpointer
+class Huge(SqliteCheckpointer):
+    def threads(self):
+        raise AssertionError("every thread was listed")
+app = runnable(approve, checkpointer=Huge("runs.db"))
+""")
+    assert edgewise("run", app, "it", "--thread-id", "order-17").status == 3
+    assert edgewise("draw", app, "--thread-id", "order-17", "--out", "run.mmd").status == 0
+    hints = {"order17": "did you mean 'order-17'?", "": "edgewise threads app.py:app lists"}
+    for unknown, hint in hints.items():
+        done = edgewise("resume", app, "--thread-id", unknown)
+        assert done.status == 2 and hint in done.err
+    assert edgewise("resume", app, "--thread-id", "order-17", "--answer", "true").out == "sent it\n"
