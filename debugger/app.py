@@ -26,7 +26,8 @@ def create_debugger(loaded: list[Loaded], *, token: str, port: int) -> FastAPI:
     debugger = Debugger(loaded)
     files = {f"/page/{file.name}": file for file in _PAGE.iterdir() if file.suffix in _MEDIA_TYPES}
     files["/"] = _PAGE / "index.html"
-    api = guarded_app(debugger.runs, token_auth(token, files), None, _MAX_BODY_SIZE, None)
+    hint = "open the debugger at the address that edgewise dev printed"
+    api = guarded_app(debugger.runs, token_auth(token, files), None, _MAX_BODY_SIZE, hint, None)
 
     async def page_file(request: Request) -> Response:
         file = files[request.scope["path"]]

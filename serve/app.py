@@ -45,7 +45,7 @@ def create_app(
         raise RunError("BAD_OPTION", f"allow_update must be True or False, not {allow_update!r}")
     runs = Runs(options, check_limit("max_runs", max_runs))
 
-    api = guarded_app(runs, auth, allowed_hosts, max_body_size)
+    api = guarded_app(runs, auth, allowed_hosts, max_body_size, "GET /graphs lists the graphs")
     graph_routes.add_routes(api, served, runs, allow_update)
     for module in thread_routes, openai_chat, ag_ui, mcp_server:
         module.add_routes(api, served, runs)
@@ -58,6 +58,7 @@ def guarded_app(
     auth: Auth | None,
     allowed_hosts: Iterable[str] | None,
     max_body_size: int,
+    not_found_hint: str,
     openapi_url: str | None = "/openapi.json",
 ) -> FastAPI:
     """Make an application that has the guard and the error replies, and no graph's routes yet."""
@@ -77,7 +78,7 @@ def guarded_app(
     guard(api)  # This checks its arguments now. Starlette makes middleware at the first request.
     api.add_middleware(guard)
     for kind in Refusal, HTTPException, RequestValidationError, Exception:
-        api.add_exception_handler(kind, _error_reply)
+        api.add_exception_handler(kind, partial(_error_reply, not_found_hint))
     return api
 
 
@@ -101,22 +102,22 @@ def _served(graphs: Mapping[str, Runnable[Any, Any]]) -> dict[str, ServedGraph]:
     return {name: ServedGraph(name, app) for name, app in graphs.items()}
 
 
-async def _error_reply(request: Request, error: Exception) -> Response:
+async def _error_reply(not_found_hint: str, request: Request, error: Exception) -> Response:
     if isinstance(error, Refusal):
         return error.response()
     if isinstance(error, RequestValidationError):
         return invalid_fields(error.errors()).response()
     if isinstance(error, HTTPException):
-        return _http_refusal(request, error).response(error.headers)
+        return _http_refusal(request, error, not_found_hint).response(error.headers)
     return refusal_for(error).response()
 
 
-def _http_refusal(request: Request, error: HTTPException) -> Refusal:
+def _http_refusal(request: Request, error: HTTPException, not_found_hint: str) -> Refusal:
     if error.status_code == 400:  # FastAPI could not decode a body.
         return bad_input("the body is not JSON in UTF-8")
     if error.status_code == 404:
         problem = f"nothing is served at {request.scope['path']!a:.200}"
-        return Refusal(404, "NOT_FOUND", f"{problem}; GET /graphs lists the graphs")
+        return Refusal(404, "NOT_FOUND", f"{problem}; {not_found_hint}")
     if error.status_code == 405:
         problem = f"this route does not take {request.method}"
         return Refusal(405, "METHOD_NOT_ALLOWED", f"{problem}; see the reply's Allow header")

@@ -161,6 +161,12 @@ def test_every_reply_has_the_policy_and_cannot_be_framed(connect, monkeypatch):
         assert "access-control-allow-origin" not in reply.headers
 
 
+def test_an_unknown_path_recommends_no_route_of_a_server(connect):
+    reply = connect(shout()).get("/graphs")
+    assert reply.status_code == 404
+    assert reply.json()["error"]["message"].endswith("the address that edgewise dev printed")
+
+
 def test_a_server_has_none_of_the_routes_and_none_of_the_threads(connect):
     store = MemoryCheckpointer()
     debugger = connect(shout(), store=store)
