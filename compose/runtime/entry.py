@@ -159,6 +159,8 @@ class Entry:
                 yield here, _option(option)
 
     def from_value(self, value: Any, out: Pipe | None) -> Awaitable[Any]:
+        if value is Resume:
+            raise _resume_is_a_class()
         if self.storage or self.node_run.run.calls or type(value) is Resume:
             return self._recorded(value, False, out)
         return self._run(value, out)
@@ -166,6 +168,8 @@ class Entry:
     async def from_chunks(self, chunks: Any, out: Pipe | None) -> Any:
         if isinstance(chunks, list | tuple) and [type(chunk) for chunk in chunks[:2]] == [Resume]:
             chunks = chunks[0]
+        if chunks is Resume:
+            raise _resume_is_a_class()
         if not isinstance(chunks, AsyncIterable | Iterable | Resume):
             problem = f"the chunks are {with_article(type(chunks))}, which cannot be iterated"
             raise RunError("TYPE_MISMATCH", f"{problem}; for one value, use invoke or stream")
@@ -306,6 +310,11 @@ class Entry:
             await unread.fill(partial(self.from_value, value))
 
         return self.output(produce)
+
+
+def _resume_is_a_class() -> RunError:
+    hint = "write Resume() to go on, or Resume(answer) to answer a question"
+    return RunError("TYPE_MISMATCH", f"the input is the class Resume, and not an instance; {hint}")
 
 
 def _check_takes_none(node: PlanNode, binding: InputBinding) -> None:

@@ -170,6 +170,18 @@ async def test_none_does_not_resume_a_failure(build):
     assert await app.invoke(Resume(), thread_id="t") == {"n": 4}
 
 
+@pytest.mark.parametrize("call", ["invoke", "stream", "collect", "transform", "events"])
+@pytest.mark.parametrize("thread_id", ["paused", "new"])
+async def test_the_class_resume_is_told_apart_from_an_instance(call, thread_id):
+    app = stored(ask)
+    with pytest.raises(Interrupted):
+        await app.invoke({"n": 0}, thread_id="paused")
+    with pytest.raises(RunError, match=r"TYPE_MISMATCH.*the class Resume.*write Resume\(\)"):
+        list(getattr(app.sync, call)(Resume, thread_id=thread_id))
+    assert await app.threads.list() == ["paused"]
+    assert await app.invoke(Resume(3), thread_id="paused") == {"n": 3}
+
+
 async def test_none_is_the_input_of_a_graph_that_takes_it():
     def greet(name: str | None) -> str:
         return f"Hi, {name or 'you'}"
