@@ -31,7 +31,7 @@ from .inputs import pass_input
 from .intercepting import has_interceptors, intercepted
 from .pipe import Clock, Consumer, Pipe, Stream, hand_out, join, join_or_list, piped
 from .recorder import Compute
-from .state import undone_on_failure
+from .state import exclusive, undone_on_failure
 from .tasks import has_tasks
 
 NESTING_PER_TASK = 16  # Deeper nodes get a new task, and with it a new stack.
@@ -230,7 +230,7 @@ async def _run_handler(
             if state:
                 state.expose_to(handler)
             return await run(out)
-        async with state.lock:
+        async with exclusive(state.value), state.lock:
             if recorder:
                 work = recorder.once(node_run, role, run, flush=False, of=call.output)
             else:

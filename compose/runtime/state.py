@@ -6,10 +6,12 @@ compared with the state's values when they end. A node that runs beside others g
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from copy import copy
 from typing import Any
+from weakref import WeakValueDictionary
 
 import anyio
 
@@ -21,8 +23,11 @@ from ..plan.schema import Schema, Values
 from ..plan.sources import START, STATE, Outputs
 from ..types import ATOMS, Mirror, copy_data, fields_of
 from .loan import Loan
+from .loops import Loop
 
 _ABSENT: Any = object()
+_LOCKS = WeakValueDictionary[object, anyio.Lock]()
+_HELD: ContextVar[tuple[int, ...]] = ContextVar("edgewise.held_states", default=())
 
 
 class State:
@@ -112,6 +117,20 @@ class State:
         if self._lock is None:
             self._lock = anyio.Lock(fast_acquire=True)
         return self._lock
+
+
+@asynccontextmanager
+async def exclusive(value: object) -> AsyncIterator[None]:
+    """Keep out the handlers of other runs on this event loop that have the same state object."""
+    held = _HELD.get()
+    # A handler may pass its state to a run that it awaits, and that run needs a lock of its own.
+    key = Loop().native, id(value), held.count(id(value))
+    async with _LOCKS.setdefault(key, anyio.Lock(fast_acquire=True)):
+        token = _HELD.set((*held, id(value)))
+        try:
+            yield
+        finally:
+            _HELD.reset(token)
 
 
 def own_view(state: State, outputs: Outputs) -> tuple[State, Outputs]:

@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 from edgewise.compose import END, START, Context, Graph, RunError, Workflow
+from edgewise.compose.checkpoint import MemoryCheckpointer
 from graph_kit import accepted, both_modes, chunks, double, failure, graph, length, refused, upper
 
 T = TypeVar("T")
@@ -173,6 +174,25 @@ async def test_handlers_of_subgraphs_that_share_a_state_never_overlap():
     )
     await accepted(g).invoke("x", state=log)
     assert log.lines == ["in", "out"] * 4
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+async def test_handlers_of_runs_that_are_given_one_state_never_overlap(is_stored):
+    store, log = MemoryCheckpointer() if is_stored else None, Log()
+    app = one_node(upper, pre=slowly).compile(checkpointer=store)
+    await app.batch(["a", "b", "c"], state=log)
+    assert log.lines == ["in", "out"] * 3
+
+
+async def test_a_handler_may_pass_its_state_to_runs_that_it_awaits():
+    inner, log = accepted(one_node(upper, pre=slowly)), Log()
+
+    async def delegate(text: str, log: Log) -> str:
+        return "".join(await inner.batch(list(text), state=log))
+
+    with anyio.fail_after(10):
+        assert await accepted(one_node(upper, pre=delegate)).invoke("ab", state=log) == "AB"
+    assert log.lines == ["in", "out"] * 2
 
 
 async def test_a_handler_over_chunks_keeps_the_stream_flowing():
