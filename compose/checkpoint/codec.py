@@ -216,7 +216,7 @@ class Writer:
         if is_url(cls) and cls(str(value)) == value:
             return {"$": self.tag(value), "v": str(value)}
         if cls.__name__.startswith("Secret"):
-            raise _Refusal(value, "a store is plain text; pass secrets in the run's context")
+            raise _Refusal(value, "a store is plain text; pass secrets in options=")
         if base := next((base for base in cls.__mro__ if base in TAGS or base is list), None):
             raise _Refusal(value, f"it would not come back as itself; use a plain {base.__name__}")
         raise _Refusal(value, "use plain data, a dataclass or a model, or call register_codec")
