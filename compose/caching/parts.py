@@ -30,12 +30,12 @@ from types import (
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from typing import Any, ForwardRef, Generic, cast, get_args, get_origin
+from typing import Any, ForwardRef, Generic, TypeVar, cast, get_args, get_origin
 
 from ..checkpoint.standard import FORMS, TAGS
 from ..errors import with_article
 from ..types import codec_of, is_url
-from ..types.deferred import annotations_of
+from ..types.deferred import ALIASES, annotations_of, forced, twins
 from ..types.mocks import is_mock
 from .code import names_in, parts_of
 from .plans import Unkeyable, parts_of_plan
@@ -58,9 +58,16 @@ _COLLECTIONS = (list, tuple, deque, dict, MappingProxyType, set, frozenset, Simp
 _DATA = (*_CONSTANTS, *_COLLECTIONS, *_FROZEN_DICTS, ContextVar)
 _RECORDS = (int, list, dict, defaultdict, Counter)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_NEW_TYPES = tuple(twins("NewType"))
 _LRU_CACHED = type(lru_cache(len))
 # Of a class's special names, these are the author's, whatever they hold.
-_DECLARATIONS = ("__annotations__", "__pydantic_fields__", "__call__")
+_DECLARATIONS = (
+    "__annotations__",
+    "__call__",
+    "__pydantic_config__",
+    "__pydantic_fields__",
+    "__required_keys__",
+)
 _BOOKKEEPING = ("_abc_impl", "_value2member_map_", "_is_protocol", "__annotate_func__")
 
 
@@ -120,7 +127,24 @@ def _of_function(function: FunctionType) -> list[object]:
             closed[name] = first_content(function, name, cell) if is_record else held
     named = function.__module__, function.__qualname__
     defaults = function.__defaults__, function.__kwdefaults__
-    return [named, code, defaults, closed, _settings(function), vars(function)]
+    # A model is told both, if the function is a tool.
+    hints = {name: _as_schema(hint) for name, hint in annotations_of(function).items()}
+    described = function.__name__, function.__doc__, hints
+    return [named, code, defaults, closed, described, _settings(function), vars(function)]
+
+
+def _as_schema(hint: object) -> object:
+    """What a schema could say of an annotation. Of a class without fields, that is its name."""
+    if (origin := get_origin(hint)) is not None:
+        return [*map(_as_schema, (origin, *get_args(hint)))]
+    if isinstance(hint, type) and not (_has_fields(hint) or issubclass(hint, Enum)):
+        return hint.__module__, hint.__qualname__
+    return hint
+
+
+def _has_fields(cls: type) -> bool:
+    marks = "__dataclass_fields__", "__pydantic_fields__", "__required_keys__", "_field_defaults"
+    return any(hasattr(cls, mark) for mark in marks)
 
 
 def _settings(function: FunctionType) -> list[object]:
@@ -149,8 +173,7 @@ def _is_helper(value: object, caller: FunctionType) -> bool:
 def _is_setting(value: object) -> bool:
     """Whether a global counts: data, a context variable, or a component."""
     cls = type(value)
-    is_record = is_dataclass(cls) or hasattr(cls, "__pydantic_fields__")
-    return issubclass(cls, _DATA) or is_record or cls in TAGS or hasattr(cls, "_unkeyed")
+    return issubclass(cls, _DATA) or _has_fields(cls) or cls in TAGS or hasattr(cls, "_unkeyed")
 
 
 def _is_library(module: str | None) -> bool:
@@ -163,13 +186,22 @@ def _of_class(cls: type) -> list[object]:
     is_importable = getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
     if not _is_python(cls) or (_is_library(cls.__module__) and is_importable):
         return [named]
+    own = {name: part for name, part in sorted(vars(cls).items()) if _is_written(name, part)}
+    # A model is told the docstring. The one that `dataclass` makes up may hold addresses.
+    if not (is_dataclass(cls) and (cls.__doc__ or "").startswith(f"{cls.__name__}(")):
+        own["__doc__"] = cls.__doc__
     if issubclass(cls, Enum):
         members = {name: member.value for name, member in cls.__members__.items()}
-        return [named, members]
-    own = {name: part for name, part in sorted(vars(cls).items()) if _is_written(name, part)}
+        methods = {name: part for name, part in own.items() if not _is_enums_own(name)}
+        return [named, members, methods]
     if sys.version_info >= (3, 14):  # They are computed on demand, and not kept under this name.
         own["__annotations__"] = annotations_of(cls)
     return [named, cls.__bases__, own]
+
+
+def _is_enums_own(name: str) -> bool:
+    """Whether `Enum` keeps this name for itself, as it does `_member_map_`."""
+    return name.startswith("_") and name.endswith("_") and name[1] != "_" and name != "_missing_"
 
 
 def _is_written(name: str, part: object) -> bool:
@@ -215,6 +247,15 @@ def _of_standard(value: Any) -> list[object] | None:
         return [value.name]
     if cls is ForwardRef:
         return [value.__forward_arg__]
+    if cls in ALIASES:
+        return [value.__name__, value.__type_params__, forced(value, "value")]
+    if cls in _NEW_TYPES:
+        return [value.__name__, value.__supertype__]
+    if cls is TypeVar:
+        limits = [
+            part for part in ("bound", "constraints", "default") if f"__{part}__" in dir(value)
+        ]
+        return [str(value), *(forced(value, part) for part in limits)]
     if value is ... or cls.__module__ in ("typing", "typing_extensions") or is_url(cls):
         return [str(value)]
     if cls.__module__.startswith("pydantic"):

@@ -11,10 +11,11 @@ from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import IntEnum
 from functools import lru_cache, partial, update_wrapper, wraps
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, NewType, TypedDict, TypeVar
 
 import pytest
-from pydantic import BaseModel, Field, PrivateAttr, SecretStr
+from pydantic import BaseModel, Field, PrivateAttr, SecretStr, create_model
+from typing_extensions import TypeAliasType
 
 from edgewise.compose import END, START, Cache, Chain, Graph, NodeFinished
 
@@ -173,6 +174,58 @@ def annotated(base, tenant):
     return lambda value: Row.__name__
 
 
+def schema(make, tenant):
+    """Holds a type that only what `make` does with the tenant tells apart."""
+    held = make(tenant)
+    return lambda value: str(held)[:0]
+
+
+def described_tool(tenant):
+    def look_up(order: str, lock: Locked) -> str: ...
+
+    look_up.__doc__ = f"Look up an order of {tenant}."
+    return look_up
+
+
+def typed_tool(tenant):
+    def look_up(order: str) -> str: ...
+
+    look_up.__annotations__["order"] = list[Literal[tenant]]
+    return look_up
+
+
+def described_enum(tenant):
+    class Mood(IntEnum):
+        __doc__ = tenant
+        LOW = 1
+
+    return Mood
+
+
+def enum_with_a_method(tenant):
+    class Mood(IntEnum):
+        LOW = 1
+
+        def label(self):
+            return tenant
+
+    return Mood
+
+
+class Locked:
+    lock = threading.Lock()
+
+
+SCHEMAS = {
+    "alias": lambda tenant: TypeAliasType("Kind", Literal[tenant]),
+    "NewType": lambda tenant: NewType("Kind", type(tenant, (), {})),
+    "TypeVar": lambda tenant: TypeVar("Kind", bound=Literal[tenant]),
+    "total": lambda tenant: TypedDict("Row", {"name": str}, total=tenant == "a"),
+    "docstring": lambda tenant: create_model("Row", __doc__=tenant),
+    **{f.__name__: f for f in (described_tool, typed_tool, described_enum, enum_with_a_method)},
+}
+
+
 def wrapped_method(tenant):
     class Local:
         Text = str
@@ -214,6 +267,7 @@ def subgraph(tenant):
         wrapped_method,
         sliced,
         subgraph,
+        *(pytest.param(partial(schema, make), id=name) for name, make in SCHEMAS.items()),
     ],
 )
 async def test_what_a_function_has_bound_counts(make):
