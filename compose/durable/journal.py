@@ -100,6 +100,8 @@ class Journal:
             made[0]["seconds"] = self.timeline.seconds(node_run)
             if node_run.cached:
                 made[0]["cached"] = True
+        elif kind in ("route", "choice") and (graph := self.timeline.begun_at(node_run.parent)):
+            made[0]["in"] = graph
         if node_run.run.listeners and kind in _WITH_EVENTS:
             made.append(records.result(node_run, f"{kind} events", self.events.take(node_run)))
         if state := _checkpointed(node_run.state):
@@ -235,7 +237,8 @@ class Journal:
             raise
 
     def graph_state(self, node_run: NodeRun, plan: Plan, fresh: State | None) -> State | None:
-        return fresh and CheckpointedState(self.thread, node_run, plan, fresh.value)
+        begun_at = self.timeline.begun_at(node_run) if node_run.attempt_id else None
+        return fresh and CheckpointedState(self.thread, node_run, plan, fresh.value, begun_at)
 
     async def step(self, graph: NodeRun, ready: Sequence[object]) -> None:
         names = [work.node.name for work in ready if type(work) is Job and work.node.name != END]

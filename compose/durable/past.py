@@ -90,7 +90,8 @@ class PastEvents:
             self._fail(started, *record["value"], is_final="retried" not in record)
         elif kind in ("route", "choice"):
             targets = tuple(_name_of(target) for target in record["value"])
-            self.events.append(Routed(path, targets, turn=self._around(path).number))
+            graph = self._named_in(record) or self._around(path)
+            self.events.append(Routed(path, targets, turn=graph.number))
         elif kind == "end":
             self._end(record)
         self._last_kind = kind
@@ -164,7 +165,7 @@ class PastEvents:
 
     def _change_state(self, record: Record, path: Path) -> None:
         # The attempts of a graph with a retry each have an address of their own.
-        graph = self._started.get(record["at"]) or self._latest_at(path)
+        graph = self._started.get(record["at"]) or self._named_in(record) or self._latest_at(path)
         state = self._states.setdefault(graph.at if graph else record["at"], _GraphState())
         schema, folds = self._schema(path), record.get("folds", 0)
         is_first, self._last_states[path] = path not in self._last_states, record
@@ -274,6 +275,9 @@ class PastEvents:
         node = self._node(started.path)
         shares = node and (node.options.share_state or isinstance(node.body, Each))
         return self._state_in(started.parent) if shares and started.parent else _GraphState()
+
+    def _named_in(self, record: Record) -> _Started | None:
+        return self._started.get(record["in"]) if "in" in record else None
 
     def _latest_at(self, path: Path) -> _Started | None:
         return next((s for s in reversed(self._started.values()) if s.path == path), None)

@@ -46,12 +46,15 @@ class CheckpointedState(State):
 
     is_checkpointed = True
 
-    def __init__(self, thread: Thread, node_run: NodeRun, plan: Plan, fresh: Any) -> None:
+    def __init__(
+        self, thread: Thread, node_run: NodeRun, plan: Plan, fresh: Any, begun_at: str | None
+    ) -> None:
         assert node_run.run.codec
         super().__init__(fresh)
         self.thread, self.codec, self.schema = thread, node_run.run.codec, plan.schema
         self.plan = plan
         self.at, self.path = node_run.address, list(node_run.path)
+        self.begun_at = begun_at  # of an attempt, whose own address is in no `begin` record
         self.where = f"the state of {show_path(node_run.path)}" if node_run.path else "state"
         self.mirror = _mirror(self.codec, self.where)
         self.folds_read_only = _folds_read_only(plan)
@@ -128,6 +131,8 @@ class CheckpointedState(State):
             contents = schema.constructor.contents(self.value)._replace(fields=self.values)
             tree = tree | beside_fields(schema, contents, self.hidden_mirror)
         record = records.state(self.at, self.path, tree, folds, unsettled)
+        if self.begun_at:
+            record["in"] = self.begun_at
         return _stamped(record, self.plan, self.codec)
 
     def old_changes(self, record: Record) -> OldChanges:

@@ -29,11 +29,7 @@ class Timeline:
         self._last_error: BaseException | None = None
 
     def begin(self, node_run: NodeRun, value: Any) -> None:
-        around = node_run.parent
-        while around and around.key not in self._running:  # A task is no node.
-            around = around.parent
-        parent = self._running[around.key][0] if around else ROOT
-        record = records.begin(node_run, parent, _input(node_run, value))
+        record = records.begin(node_run, self.begun_at(node_run.parent), _input(node_run, value))
         self._running[node_run.key] = node_run.address, perf_counter()
         # Every resume enters a subgraph that waits for an answer, even if nothing in it can run.
         if node_run.key in self._thread.state.waiting:
@@ -41,6 +37,12 @@ class Timeline:
             return
         keys = [each.key for each in node_run.lineage()] if self._held_back else []
         self._thread.add(*(self._held_back.pop(k) for k in keys if k in self._held_back), record)
+
+    def begun_at(self, node_run: NodeRun | None) -> str:
+        """Return the address in the `begin` record of a running node, at any of its attempts."""
+        while node_run and node_run.key not in self._running:  # A task is no node.
+            node_run = node_run.parent
+        return self._running[node_run.key][0] if node_run else ROOT
 
     def seconds(self, node_run: NodeRun | None = None) -> float:
         """Return for how long a node that has finished ran, or else the whole run so far."""

@@ -24,7 +24,9 @@ from edgewise.compose import (
     NodeStopped,
     Resume,
     Retry,
+    Routed,
     Send,
+    StateChanged,
     StateGraph,
     const,
     each,
@@ -170,3 +172,34 @@ async def test_a_changed_graph_still_looks_back_and_another_graph_does_not(store
     assert (await changed.threads.events("t"))[2].output == [{"text": "owls"}]
     await refusal(kept(str.upper, store).threads.events("t"), "GRAPH_CHANGED")
     await refusal(changed.threads.events("none"), "UNKNOWN_THREAD")
+
+
+@pytest.mark.parametrize("retry", [None, Retry(attempts=2, delay=0)], ids=["once", "retried"])
+async def test_what_happens_in_concurrent_subgraphs_names_its_own_one(retry):
+    words, begun, failed = ["owls", "hoot"], anyio.Event(), set()
+
+    async def first(text: str) -> dict[str, list[str]]:
+        if retry and text not in failed:
+            failed.add(text)
+            raise ConnectionError(text)
+        if text == words[-1]:
+            begun.set()
+        await begun.wait()
+        return {"notes": [text]}
+
+    inner = StateGraph[Essay]()
+    inner.add_edge(START, inner.add_node("first", first))
+    for word in words:
+        inner.add_edge(inner.add_node(word, lambda text: {"notes": [text.upper()]}), END)
+    inner.add_branch("first", lambda text: text, words)
+    app = kept(Chain[list[Essay]]().then(each(Chain[Essay]().then(inner, retry=retry))))
+    await go(app, [{"text": word, "notes": []} for word in words])
+
+    events = await app.threads.events("t")
+    inputs = {event.turn: event.input for event in events if type(event) is NodeStarted}
+    routes = [(inputs[e.turn]["text"], *e.targets) for e in events if type(e) is Routed]
+    assert sorted(routes) == [("hoot", "hoot"), ("owls", "owls")]
+    steps = [
+        (inputs[e.turn]["text"], *e.changes["notes"]) for e in events if type(e) is StateChanged
+    ]
+    assert sorted(steps) == sorted((word, note) for word in words for note in (word, word.upper()))
