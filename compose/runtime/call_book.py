@@ -60,13 +60,19 @@ class Tally:
     earlier: dict[Digests, list[KnownCall]] = field(default_factory=lambda: defaultdict(list))
     free: dict[Digests, list[KnownCall]] = field(default_factory=lambda: defaultdict(list))
     owed: dict[str, KnownCall] = field(default_factory=dict)  # had effects, so must come again
-    first: dict[tuple[Digests, str], _Occurrence] = field(default_factory=dict)
+    first: dict[Digests, dict[str, _Occurrence]] = field(default_factory=dict)  # then by callee
     twins: set[tuple[Digests, str]] = field(default_factory=set)
     borrowed: set[tuple[Digests, str]] = field(default_factory=set)  # matched to another callee
     settled: set[Digests] = field(default_factory=set)  # whose order is known not to matter
     counts: Counter[str] = field(default_factory=Counter)
     was_cut_short: bool = False  # concurrent calls were under way when the node last stopped
     doubted: bool = False  # a new call was allowed for that reason
+
+    def take(self, call: KnownCall) -> None:
+        """Note that a free call is matched. No empty group stays, so that none is searched."""
+        self.free[call.group].remove(call)
+        if not self.free[call.group]:
+            del self.free[call.group]
 
 
 class CallBook:
@@ -92,7 +98,8 @@ class CallBook:
             else:
                 tally.owed.pop(call.call_id, None)
             node_run.call_id, made = call.call_id, _Occurrence(site, node_run, call, sketch.objects)
-            is_twin = _is_twin(tally.first.setdefault((call.group, site.label), made), made)
+            first = tally.first.setdefault(call.group, {}).setdefault(site.label, made)
+            is_twin = _is_twin(first, made)
             self._check_order(tally, made, is_twin, is_certain)
             call.objects, node_run.known_call = sketch.objects, call
             is_new = tally.known.get(call.call_id) is not call
@@ -108,8 +115,9 @@ class CallBook:
             return
         with self._lock:
             tally = parent.tallies[call.name]
-            tally.first = {
-                k: made for k, made in tally.first.items() if made.node_run is not node_run
+            firsts = tally.first[call.group].items()
+            tally.first[call.group] = {
+                k: made for k, made in firsts if made.node_run is not node_run
             }
             if call.is_task:  # A rerun would otherwise take it for a call that is still to come.
                 tally.free[call.group].insert(0, call)
@@ -180,13 +188,13 @@ class CallBook:
     def _claim(self, tally: Tally, site: CallSite, sketch: Sketch) -> tuple[KnownCall | None, bool]:
         """Return the earlier call that this one repeats, and whether its objects are the same."""
         free = tally.free.get(sketch.digests)
-        if not free and any(tally.free.values()):
+        if not free and tally.free:
             free = next(filter(None, map(tally.free.get, self.older_groups(sketch))), None)
         if not free:
             return None, False
         for call in free if sketch.objects else ():
             if call.callee == site.label and _are_same(call.objects, sketch.objects):
-                free.remove(call)
+                tally.take(call)
                 if call in tally.earlier[call.group]:
                     tally.earlier[call.group].remove(call)  # No twin can be mistaken for it now.
                 return call, True
@@ -194,7 +202,7 @@ class CallBook:
         call = next((call for call in free if call.callee == site.label), free[0])
         if call.callee != site.label:
             tally.borrowed.add((call.group, call.callee))
-        free.remove(call)
+        tally.take(call)
         return call, False
 
     def _new(self, tally: Tally, node_run: NodeRun, site: CallSite, sketch: Sketch) -> KnownCall:
@@ -209,7 +217,7 @@ class CallBook:
             elif not owed.is_task and owed.attempt != parent.address:
                 # Each attempt runs its inner calls afresh, and they share the tasks inside.
                 call_id = owed.call_id
-                tally.free[owed.group].remove(tally.owed.pop(call_id))
+                tally.take(tally.owed.pop(call_id))
             else:
                 raise call_changed(node_run.name, owed.is_task, "would be made twice")
         node_run.call_id = call_id or next_call_id(tally, parent, sketch.digests[0])

@@ -1,33 +1,16 @@
 """Four times the work costs about four times as much, counted in calls and in bytes."""
 
 import operator
-import sys
 import tracemalloc
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, TypedDict
 
 import pytest
 
+from call_counts import counted_calls
 from checkpoint.stopping import go, kept, pause
 from edgewise.compose import END, START, Chain, Context, Graph, Resume, Send, StateGraph, each, task
 from edgewise.compose.checkpoint import MemoryCheckpointer
-
-
-@contextmanager
-def counting_calls():
-    """Yields a list that holds the number of Python calls in this thread."""
-    calls = [0]
-
-    def count(frame, event, argument):
-        calls[0] += event == "call"
-
-    earlier = sys.getprofile()
-    sys.setprofile(count)
-    try:
-        yield calls
-    finally:
-        sys.setprofile(earlier)
 
 
 async def assert_linear(cost, size=100):
@@ -61,9 +44,9 @@ async def test_items_in_a_graph_with_state(item, hooks):
     g.add_edges(START, g.add_node("each", each(item), pre=remember), END)
 
     async def cost(size):
-        with counting_calls() as calls:
+        with counted_calls() as calls:
             assert await go(kept(g), list(range(size)), hooks=hooks) == list(range(size))
-        return calls[0]
+        return calls.total()
 
     await assert_linear(cost)
 
@@ -83,9 +66,9 @@ async def test_sends_in_a_graph_with_a_large_state():
     g.add_branch(START, lambda size: [Send("write", {"lines": []})] * size, ["write"])
 
     async def cost(size):
-        with counting_calls() as calls:
+        with counted_calls() as calls:
             await go(kept(g), {"size": size, "lines": [{"number": n} for n in range(size)]})
-        return calls[0]
+        return calls.total()
 
     await assert_linear(cost)
 
@@ -99,10 +82,10 @@ async def test_many_calls_of_a_task_and_their_replay():
 
     async def cost(size):
         app = kept(flow)
-        with counting_calls() as calls:
+        with counted_calls() as calls:
             await pause(app, size)
             await go(app, Resume(0))
-        return calls[0]
+        return calls.total()
 
     await assert_linear(cost)
 
