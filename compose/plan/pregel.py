@@ -174,9 +174,7 @@ class Pregel(Scheduler):
         self.jobs = running = jobs[:-1] if jobs and jobs[-1].node.name == END else jobs
         self.open = len(running)
         if running:
-            if self.step == self.limit:
-                raise self.out_of_steps()
-            self.step += 1
+            self.count_step()
         return jobs
 
     def step_to(self, link: Link, name: str, outputs: Outputs) -> Ready:
@@ -186,10 +184,13 @@ class Pregel(Scheduler):
             return self.advance()
         self.jobs = [self.next_job(name, [(link.bindings[name], outputs)])]
         self.open = 1
+        self.count_step()
+        return self.jobs
+
+    def count_step(self) -> None:
         if self.step == self.limit:
             raise self.out_of_steps()
         self.step += 1
-        return self.jobs
 
     def out_of_steps(self) -> RunError:
         repeated = [name for name, count in self.visits.items() if count > 1]
