@@ -126,6 +126,7 @@ class Schema:
             for name, field in self.fields.items()
             if field.reducer
             for empty in islice(filter(checker(field.type), _empties(field.type)), 1)
+            if not _would_skew(field.reducer, empty)
         }
         # Applying changes builds the state's class, and calls its reducers.
         self.calls_user_code = not self.is_dict or not all(map(_is_builtin, self.fields.values()))
@@ -254,3 +255,9 @@ def _empties(t: Type) -> Iterable[Any]:
     if cls in (str, bytes, int, float, bool):
         return [cls()]
     return [[], {}, set(), (), frozenset()] if cls else [[], {}, set(), (), None]
+
+
+def _would_skew(reducer: object, empty: object) -> bool:
+    """Whether to start from `empty` is known to change the result, as 0 does for `min`."""
+    is_number = type(empty) in (int, float)
+    return reducer in (min, operator.mul, operator.and_) or (reducer is max and is_number)

@@ -3,7 +3,7 @@
 import copy
 import operator
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import anyio
@@ -204,18 +204,27 @@ class TestChanges:
             "late": (),
         }
 
-    async def test_a_builtin_serves_as_a_reducer(self):
-        class Best(TypedDict):
-            score: Annotated[int, max]
+    @pytest.mark.parametrize(
+        ("kind", "reducer", "first", "second"),
+        [
+            (int, max, 7, 3),
+            (float, max, -0.5, -2.0),
+            (float, min, 7.5, 3.5),
+            (str, min, "b", "a"),
+            (int, operator.mul, 7, 3),
+            (bool, operator.and_, True, True),
+            (set[int], operator.and_, {1, 2}, {2, 3}),
+        ],
+    )
+    async def test_no_empty_value_skews_a_builtin_reducer(self, kind, reducer, first, second):
+        fields, expected = {"best": Annotated[kind, reducer]}, reducer(first, second)
+        nodes = {"a": lambda s: {"best": first}, "b": lambda s: {"best": second}}
+        g = wire("START a END", "START b END", of=TypedDict("Best", fields), **nodes)
+        assert await final(g, {}) == {"best": expected}
 
-        g = wire(
-            "START a END",
-            "START b END",
-            of=Best,
-            a=lambda s: {"score": 7},
-            b=lambda s: {"score": 3},
-        )
-        assert await final(g, {}) == {"score": 7}
+        g = wire("START b END", of=make_dataclass("Best", fields.items()), b=nodes["b"])
+        assert await final(g, {"best": first}) == {"best": expected}
+        await failure(accepted(g), {}, "MISSING_INPUT")
 
     async def test_a_change_fits_the_second_parameter_of_its_reducer(self):
         def append(old: list[str], new: str) -> list[str]:
