@@ -1,6 +1,6 @@
 """Seeded random state graphs, each of which can be built in edgewise and in LangGraph.
 
-A design keeps clear of the five differences in docs/reference/from-langgraph.md:
+A design keeps clear of the differences in docs/reference/from-langgraph.md, above all of these:
 
 - Nodes are added in the order of their names, which is the order of LangGraph's writes.
   A node's `Command` and its router do not both give `Send`s.

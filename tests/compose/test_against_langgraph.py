@@ -14,11 +14,13 @@ import langgraph.graph
 import langgraph.types
 import langsmith
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError, InvalidUpdateError
 from pydantic import BaseModel
 
 from edgewise import compose
 from edgewise.compose import END, START, CompileError, RunError
+from edgewise.compose.checkpoint import MemoryCheckpointer
 from graph_kit import refused
 from state_designs import Design, Library, Runaway
 
@@ -218,6 +220,68 @@ class TestStatedDifferences:
             return branch(library, g, "a", lambda state: [library.Send("b", state)], ["b"])
 
         assert both_logs(build) == ([*"aaab"], [*"aaabbb"])
+
+    def test_the_result_of_a_state_that_is_a_class(self):
+        class Model(BaseModel):
+            given: int
+            left_out: int = 2
+
+        ours, theirs = (
+            graph(library, "START a END", state=Model, a=lambda state: None).compile()
+            for library in (OURS, THEIRS)
+        )
+        assert ours.sync.invoke({"given": "1"}) == Model(given=1, left_out=2)
+        assert run_theirs(theirs, {"given": "1"}) == {"given": "1"}
+
+    def test_the_default_of_a_field_with_a_reducer(self):
+        class Model(BaseModel):
+            log: Annotated[list[str], operator.add] = ["default"]
+
+        def build(library):
+            return graph(library, "START a END", state=Model, a=logs("a"))
+
+        assert both_logs(build) == (["default", "a"], ["a"])
+
+    def test_the_first_change_to_an_optional_field_with_a_reducer(self):
+        class Maybe(TypedDict):
+            log: Annotated[list[str] | None, lambda old, new: [*old, "reduced", *new]]
+
+        def build(library):
+            return graph(library, "START a END", state=Maybe, a=lambda state: None)
+
+        assert both_logs(build, "in") == (["reduced", "in"], ["in"])
+
+    def test_a_model_as_the_input_of_a_later_turn(self):
+        class Model(BaseModel):
+            turn: int
+            note: str | None = None
+
+        ours, theirs = (
+            graph(library, "START a END", state=Model, a=lambda state: None).compile(checkpointer=s)
+            for library, s in ((OURS, MemoryCheckpointer()), (THEIRS, InMemorySaver()))
+        )
+        theirs = theirs.with_config(configurable={"thread_id": "t"})
+        for turn in Model(turn=1, note="kept"), Model(turn=2):
+            notes = ours.sync.invoke(turn, thread_id="t").note, run_theirs(theirs, turn)["note"]
+        assert notes == (None, "kept")
+
+    def test_a_parameter_with_the_name_of_a_field(self):
+        def build(library):
+            return graph(library, "START a END", a=lambda log: {"log": [type(log).__name__]})
+
+        assert both_logs(build) == (["list"], ["dict"])
+
+    def test_a_node_that_is_annotated_with_a_part_of_the_state(self):
+        class Part(TypedDict):
+            count: int
+
+        def look(part: Part):
+            return {"log": sorted(part)}
+
+        def build(library):
+            return graph(library, "START a b END", state=Plain, a=counts, b=look)
+
+        assert both_logs(build) == (["count", "log"], ["count"])
 
 
 def test_a_cycle_through_a_join_ends_if_a_source_runs_only_once():
