@@ -66,12 +66,16 @@ class OpenAIEmbedder(Runnable[Sequence[str], list[list[float]]]):
             return vectors
 
         super().__init__(embed)
-        self.model, self._shown = model, server.shown
+        self.model, self._server, self._shown = model, server, server.shown
         self.query_prefix = check_prefix("query_prefix", query_prefix)
         self.passage_prefix = check_prefix("passage_prefix", passage_prefix)
 
     def __repr__(self) -> str:
         return f"OpenAIEmbedder({self.model!r}, {self._shown})"
+
+    async def aclose(self) -> None:
+        """Close the connections made on this event loop. A later call opens new ones."""
+        await self._server.aclose()
 
 
 class _Embeddings(OpenAIServer):

@@ -140,12 +140,24 @@ async def test_a_connection_that_never_opens_is_not_called_a_slow_answer(cls, fu
     assert f"{full_url} cannot be reached" in said and "no connection opened" in said
 
 
+async def test_aclose_closes_the_client_and_a_later_call_makes_another(
+    cls, new_client, stand_in, succeeds, monkeypatch
+):
+    closed, close = [], new_client.func.close
+    monkeypatch.setattr(new_client.func, "close", lambda self: closed.append(self) or close(self))
+    model = cls("m", base_url=stand_in.url)
+    for _ in range(2):
+        await succeeds(model)
+        await model.aclose()
+    first, second = closed
+    assert first is not second and first.is_closed() and second.is_closed()
+
+
 async def test_a_client_is_used_named_and_left_open(cls, new_client, stand_in, succeeds):
     async with new_client(default_headers={"X-Team": "search"}) as client:
         model = cls("m", client=client)
         await succeeds(model)
-        if cls is not OpenAIEmbedder:
-            await model.aclose()
+        await model.aclose()
         await succeeds(model)
         assert not client.is_closed() and stand_in.request_headers[0]["X-Team"] == "search"
     assert repr(model) == f"{cls.__name__}('m', base_url={stand_in.url!r})"
