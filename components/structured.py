@@ -27,6 +27,7 @@ class Shape:
     """
 
     def __init__(self, output: Any) -> None:
+        refuse_value(output, "structured")
         self.type = output
         self.name = output.__name__ if isinstance(output, type) else str(output)
         try:
@@ -83,6 +84,17 @@ def is_record(member: object) -> bool:
     return isinstance(member, type) and (
         issubclass(member, BaseModel) or is_dataclass(member) or is_typeddict(member)
     )
+
+
+def refuse_value(output: object, who: str) -> None:
+    """Raise `TypeError` for a value in place of a type. pydantic would take a dict for a schema."""
+    if is_record(type(output)):
+        fix = f"pass its class, {type(output).__name__}"
+    elif isinstance(output, str | int | float | list | tuple | set | dict):
+        fix = "pass a class such as a pydantic model, list[A] for several, or A | B for a choice"
+    else:
+        return
+    raise TypeError(f"{who} takes a type, not the value {output!r:.60}: {fix}")
 
 
 def _holding(key: str, value: Any) -> type[BaseModel]:

@@ -11,7 +11,7 @@ from ...compose import Context
 from ..hints import adapter_of, members
 from ..messages import Message
 from ..replies import Reply
-from ..structured import is_record
+from ..structured import is_record, refuse_value
 from ..tools import Tool
 
 T = TypeVar("T")
@@ -30,6 +30,7 @@ class Endings:
     """Each record class has a hand-off, which is a tool. `type` is the union of all the values."""
 
     def __init__(self, output: Any) -> None:
+        refuse_value(output, "output=")
         self.allows_reply = Reply in members(output)
         self._outcomes: dict[Any, type[Outcome[Any]] | None] = {}  # by the type of the value
         for member in members(output):

@@ -1,11 +1,14 @@
 """The mistakes of a first program are answered with their fix."""
 
+from dataclasses import dataclass
+
 import pytest
 
 from edgewise.components import (
     AnthropicChat,
     ChatOptions,
     ChatTemplate,
+    Document,
     OpenAIChat,
     ReActAgent,
     ScriptedChat,
@@ -50,3 +53,26 @@ def test_parts_in_a_list_are_told_to_be_unpacked():
     with pytest.raises(ValueError, match=r"ChatTemplate\(\*parts\)"):
         ChatTemplate(parts)
     assert len(ChatTemplate(*parts).sync.invoke("Owls?")) == 2
+
+
+@dataclass
+class Refund:
+    order: int
+
+
+@pytest.mark.parametrize(
+    ("value", "fix"),
+    [
+        (Refund(17), "its class, Refund"),
+        (Document(text="Owls"), "its class, Document"),
+        ("Refund", "a class"),
+        ([Refund], r"list\[A\]"),
+        ((Refund, Document), r"A \| B"),
+        ({"type": "object"}, "a pydantic model"),
+    ],
+)
+def test_a_value_given_for_a_type_names_the_type(value, fix):
+    with pytest.raises(TypeError, match=f"structured takes a type, not the value.*{fix}"):
+        ScriptedChat([]).structured(value)
+    with pytest.raises(TypeError, match=f"output= takes a type, not the value.*{fix}"):
+        ReActAgent(ScriptedChat([]), output=value)
