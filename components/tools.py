@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import lru_cache, partial
 from typing import Annotated, Any, Unpack, overload
@@ -111,17 +112,20 @@ async def _awaited(result: Awaitable[object], finish: Callable[[object], object]
 
 
 @lru_cache(256)
-def argument_names(validator: TypeAdapter[Any]) -> dict[str, str]:
-    """The name that the model gives each field in the schema, which may be an alias."""
-    own, aliases = (
-        validator.json_schema(by_alias=by_alias).get("properties", {}) for by_alias in (False, True)
-    )
-    return dict(zip(own, aliases, strict=True))
+def field_names(validator: TypeAdapter[Any]) -> list[dict[str, str]]:
+    """The name that the model gives each field: of the arguments, then of each class in them."""
+    own, read = (validator.json_schema(by_alias=by_alias) for by_alias in (False, True))
+    names = [dict(zip(own.get("properties", ()), read.get("properties", ()), strict=True))]
+    for key, schema in own.get("$defs", {}).items():
+        aliases = read.get("$defs", {}).get(key, {}).get("properties", ())
+        with suppress(ValueError):  # Two fields share an alias, so they go by their own names.
+            names.append(dict(zip(schema.get("properties", ()), aliases, strict=True)))
+    return names
 
 
 def _by_argument(validator: TypeAdapter[Any], values: Any) -> dict[str, Any]:
     """Validated arguments, under the names that the model gives them."""
-    names = argument_names(validator)
+    names = field_names(validator)[0]
     if isinstance(values, BaseModel):
         declared = type(values).model_fields.items()
         return {names.get(name, f.alias or name): getattr(values, name) for name, f in declared}

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from ...compose import Context, EdgewiseError, Runnable
 from ...compose.internal import questions_of
 from ..messages import Message, ToolCall
-from ..tools import Tool, ToolError, argument_names
+from ..tools import Tool, ToolError, field_names
 from ..transcript import prefixed
 
 _AGREEMENT = re.compile(
@@ -74,11 +74,13 @@ def as_shown(tool: Tool, approved: Approved) -> tuple[Any, str]:
     the time, is taken from what was shown.
     """
     call, shown, edit = approved
-    text, wanted = call.arguments, {} if shown == call else json.loads(shown.arguments)
+    seen: dict[str, Any] = {} if shown == call else json.loads(shown.arguments)
+    text, wanted = call.arguments, seen
     if edit and edit.name != call.name:
         text, wanted = edit.arguments, {}
     elif edit:
-        text, wanted = _edited(text, wanted, edit.arguments)
+        merged, wanted = _edited(_loaded(text), seen, _loaded(edit.arguments))
+        text = _text(merged) if wanted else edit.arguments
     while True:
         values = _validated(tool, text)
         made = _dumped(tool, values)
@@ -89,7 +91,9 @@ def as_shown(tool: Tool, approved: Approved) -> tuple[Any, str]:
             break
         text = _text(fixed)
     for key in differing:
-        if _unordered(made.get(key)) != _unordered(wanted[key]):  # A set has no fixed order.
+        is_edited = wanted[key] is not seen[key]
+        # A set has no fixed order.
+        if not is_edited and _unordered(made.get(key)) != _unordered(wanted[key]):
             raise EdgewiseError(
                 f"the argument {key!r} of the tool {tool.name!r} comes out differently each time "
                 "that it is validated, so it cannot be approved; make that value inside the tool"
@@ -114,21 +118,34 @@ def _told(result: Message) -> Message:
     return result.model_copy(update={"content": told, "provider_data": rest})
 
 
-def _edited(text: str, shown: dict[str, Any], edit: str) -> tuple[str, dict[str, Any]]:
-    """The arguments after an edit, and those of `shown` that it has left as they were."""
-    edited = _loaded(edit)
-    kept = {key: value for key, value in shown.items() if _is_same(edited.get(key, _ABSENT), value)}
-    if not kept:
-        return edit, {}
-    given = {key: value for key, value in _loaded(text).items() if key in kept}
-    return _text(given | {key: value for key, value in edited.items() if key not in kept}), kept
+def _edited(
+    given: dict[str, Any], shown: dict[str, Any], edit: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """`edit` with what the model wrote for the parts that it left as shown, and those parts.
+
+    A changed list is taken whole, as the edit or a validator may have moved its items.
+    """
+    merged: dict[str, Any] = {}
+    kept: dict[str, Any] = {}
+    for key, new in edit.items():
+        written, seen = given.get(key, _ABSENT), shown.get(key, _ABSENT)
+        if _is_same(new, seen):
+            kept[key] = seen
+            if key in given:
+                merged[key] = written
+        elif type(written) is type(seen) is type(new) is dict and written.keys() <= seen.keys():
+            merged[key], kept[key] = _edited(written, seen, new)
+        else:
+            merged[key] = new
+    return merged, kept
 
 
 def _fixed(given: Any, made: Any, wanted: Any) -> Any:
     """`given`, with the parts of `wanted` in which `made`, its validated form, differs."""
     if _is_same(made, wanted):
         return given
-    if type(given) is type(made) is type(wanted) is dict:
+    if type(given) is type(wanted) is dict:  # `wanted` lacks the keys that an edit has changed.
+        made = made if type(made) is dict else {}
         parts = {k: _fixed(given.get(k, _ABSENT), made.get(k, _ABSENT), wanted[k]) for k in wanted}
         return given | {key: part for key, part in parts.items() if part is not _ABSENT}
     if type(given) is type(made) is type(wanted) is list and len(given) == len(made) == len(wanted):
@@ -154,10 +171,10 @@ def _dumped(tool: Tool, values: Any) -> dict[str, Any]:
         warnings=False,
         fallback=lambda value: f"<{type(value).__name__}>",
     )
-    # A field may be written under another alias than the one that it is read by.
-    names = argument_names(tool._validator)
-    nested = tool.parameters.get("$defs", {}).values()
-    known = {name for schema in nested for name in schema.get("properties", ())}
+    # pydantic cannot dump by the aliases that it reads, and an edit under any other would be
+    # ignored. Only two dumps tell which key is the alias of which field.
+    names, *nested = field_names(tool._validator)
+    known = {pair for fields in nested for pair in fields.items()}
     written = zip(dump(by_alias=False).items(), dump(by_alias=True).items(), strict=True)
     return {
         names.get(field, alias): _readable(own, aliased, known)
@@ -165,12 +182,12 @@ def _dumped(tool: Tool, values: Any) -> dict[str, Any]:
     }
 
 
-def _readable(own: Any, aliased: Any, known: set[str]) -> Any:
+def _readable(own: Any, aliased: Any, known: set[tuple[str, str]]) -> Any:
     """`aliased`, with the names of `own` in place of the aliases that validation does not know."""
     if type(own) is type(aliased) is dict and len(own) == len(aliased):
         return {
-            alias if alias in known else field: _readable(own[field], aliased[alias], known)
-            for field, alias in zip(own, aliased, strict=True)
+            alias if (key, alias) in known else key: _readable(own[key], aliased[alias], known)
+            for key, alias in zip(own, aliased, strict=True)
         }
     if type(own) is type(aliased) is list and len(own) == len(aliased):
         return [_readable(*pair, known) for pair in zip(own, aliased, strict=True)]

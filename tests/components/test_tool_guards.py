@@ -74,6 +74,25 @@ async def test_a_validator_acts_once_and_a_hidden_value_arrives_whole(edits):
     assert result.text.splitlines()[-1] == f"200 1234 {'bo' if edits else 'ada'}"
 
 
+async def test_an_edit_of_one_field_leaves_the_others_of_its_record_as_shown():
+    numbers = count(1)
+
+    class Transfer(BaseModel):
+        cents: Annotated[int, AfterValidator(lambda n: n * 100)]
+        pin: SecretStr
+        to: str
+        ref: int = Field(default_factory=numbers.__next__)
+
+    def send(transfer: Transfer) -> str:
+        return f"{transfer.cents} {transfer.pin.get_secret_value()} {transfer.to} {transfer.ref}"
+
+    written = {"transfer": {"cents": 2, "pin": "1234", "to": "ada"}}
+    shown, answer = await paused_at(tool(send, approve=True), written)
+    seen = json.loads(shown.arguments)["transfer"]
+    result = await answer(edited(shown, transfer=seen | {"to": "bo"}))
+    assert result.text.splitlines()[-1] == f"200 1234 bo {seen['ref']}"
+
+
 async def test_an_edit_that_is_invalid_does_not_run():
     shown, answer = await paused_at(tool(pay, approve=True), {"euros": 9})
     result = await answer(edited(shown, euros="many"))
@@ -296,6 +315,7 @@ async def test_an_edit_holds_where_an_argument_has_an_alias(change, ran):
         {"alias": "force"},
         {"validation_alias": "force"},
         {"validation_alias": "force", "serialization_alias": "isForced"},
+        {"validation_alias": "force", "serialization_alias": "label"},
     ],
 )
 @pytest.mark.parametrize(
@@ -307,10 +327,13 @@ async def test_an_edit_holds_where_a_nested_field_has_an_alias(aliases, change, 
         is_forced: bool | None = Field(None, **aliases)
         depth: int = 1
 
-    def wipe(disk: str, steps: list[Step]) -> str:
+    class Disk(BaseModel):
+        label: str
+
+    def wipe(disk: Disk, steps: list[Step]) -> str:
         return repr(steps)
 
-    arguments = {"disk": "a", "steps": [{"force": True}]}
+    arguments = {"disk": {"label": "a"}, "steps": [{"force": True}]}
     shown, answer = await paused_at(tool(wipe, approve=True), arguments)
     [step] = json.loads(shown.arguments)["steps"]
     result = await answer(edited(shown, steps=[dict(zip(step, change, strict=True))]))
