@@ -20,6 +20,7 @@ from ..compose import (
 from ..compose.errors import needs_extra
 from ..compose.internal import emit_to
 from .agents.agent import is_agent
+from .agents.endings import Outcome
 from .messages import Message, ToolCall
 from .replies import Reply
 from .tool_results import ToolResult
@@ -193,7 +194,9 @@ def _said(operation: str | None, output: Any) -> dict[str, Any]:
     if operation == "invoke_agent" and isinstance(output, Reply):
         return {"output.messages": _messages(output.messages[-1:])}
     if operation == "invoke_agent":
-        output = Message.assistant(to_json(output, fallback=str).decode())
+        # The messages of an `Outcome` may hold images, files and provider data.
+        value = output.value if isinstance(output, Outcome) else output
+        output = Message.assistant(to_json(value, fallback=str).decode())
     if operation in ("chat", "invoke_agent"):
         return {"output.messages": _messages([output])}
     return {}

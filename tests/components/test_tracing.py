@@ -10,10 +10,12 @@ from opentelemetry.trace import SpanKind, StatusCode
 from edgewise.components import (
     ChatOptions,
     Document,
+    ImagePart,
     Message,
     ModelError,
     OpenAIChat,
     OpenAIEmbedder,
+    Outcome,
     ReActAgent,
     ScriptedChat,
     SqliteIndex,
@@ -300,6 +302,18 @@ async def test_an_agents_and_a_tools_content_is_recorded_on_request(traced):
         for side in ("input", "output")
         for message in json.loads(gen_ai(span)[f"{side}.messages"])
     ] == ["How much?", "secret answer", "Count.", "[1]"]
+
+
+async def test_an_outcome_is_recorded_without_the_images_in_its_messages(traced):
+    def scan() -> ImagePart:
+        return ImagePart(url="data:image/png;base64,PASSPORT")
+
+    model = ScriptedChat([Message.assistant(tool_calls=[ToolCall(id="1", name="scan")]), "[1]"])
+    agent = ReActAgent(model, [scan], output=Outcome[list[int]])
+    await agent.invoke("Count.", hooks=[otel_hook(traced.provider, content=True)])
+    assert "PASSPORT" not in "".join(span.to_json() for span in traced.spans)
+    [span] = traced.named("invoke_agent agent")
+    assert json.loads(gen_ai(span)["output.messages"])[0]["parts"][0]["content"] == "[1]"
 
 
 async def test_a_tool_has_a_span_only_once_it_is_approved(traced):
