@@ -7,6 +7,8 @@ from ..errors import LoadError
 
 # Most of chardet's wrong guesses are under this confidence. Long English text gets about 0.2.
 _SURE = 0.15
+# These write other scripts in plain ASCII, so a guess would garble text such as `~{name~}`.
+_NEVER_GUESSED = ("hz", "utf-7")
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, which it starts with
@@ -60,7 +62,9 @@ def _detect(data: bytes) -> str:
         import chardet
     if not data:
         return "utf-8"
-    guess = chardet.detect(data, prefer_superset=True, max_bytes=len(data))
+    guess = chardet.detect(
+        data, prefer_superset=True, max_bytes=len(data), exclude_encodings=_NEVER_GUESSED
+    )
     if guess["encoding"] is None:
         raise LoadError("it is binary, not text")
     if guess["confidence"] < _SURE:

@@ -331,3 +331,9 @@ def test_a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one(monkeypatc
     with monkeypatch.context() as patch, pytest.raises(LoadError, match="Permission denied"):
         patch.setattr(os, "scandir", refuse)
         load_documents("d")
+
+
+@pytest.mark.parametrize("text", ['(format t "~{item~}" items)', "x +ABCDEFGH- y"])
+def test_ascii_is_not_taken_for_an_encoding_that_hides_in_it(tmp_path, text):
+    (file := tmp_path / "note.txt").write_text(text)
+    assert [document.text for document in load_documents(file)] == [text]
