@@ -257,8 +257,10 @@ class _RemoteCall:
             error = RunError(end["code"], end["message"])
         else:
             error = RemoteError(end["error"], end["message"])
-            if not node_run.parent:
-                note(error, self.hint)
+        # A stored run around this call finds the thread again by itself.
+        if end["status"] != "paused" and not node_run.run.recorder:
+            kept = f"The remote graph keeps this run as thread {self.thread_id!r:.80}"
+            note(error, kept if node_run.parent else self.hint)
         for name in end["path"]:
             node_run = NodeRun(node_run.run, node_run, name, 1, None)
         node_run.annotate_error(error)

@@ -181,6 +181,19 @@ def flaky(ran):
     return Chain[int]().then(before).then(Chain[int]().then(divide), name="inner")
 
 
+@pytest.mark.parametrize("error", [ValueError("no"), RunError("BAD_OPTION", "no")])
+@pytest.mark.parametrize("is_node", [False, True])
+async def test_a_failure_names_the_thread_that_it_leaves(served, error, is_node):
+    async def fail(n: int) -> int:
+        raise error
+
+    async with served(fail) as app:
+        with pytest.raises(RunError) as caught:
+            await (Chain[int]().then(app).compile() if is_node else app).invoke(1)
+        [thread] = await app.threads.search()
+        assert thread.id in "".join(caught.value.__notes__)
+
+
 async def test_a_failure_reaches_the_caller_once_and_a_resume_goes_on(served):
     async with served(flaky(ran := Counter())) as app:
         with pytest.raises(RemoteError) as caught:
