@@ -140,7 +140,8 @@ def run(
         status = current.finish(
             {"task": text} if target.is_file else parse_input(current.app, text)
         )
-        if current.thread_id and not (thread_id or status):
+        # An answer that was cut off fails the command, though its run has nothing left to resume.
+        if current.thread_id and not thread_id and (not status or current.status() == "finished"):
             current.app.sync.threads.delete(current.thread_id)
     raise typer.Exit(status)
 

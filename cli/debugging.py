@@ -1,5 +1,6 @@
 """In a child of `edgewise dev`: load the graphs, report the files that they read, and serve."""
 
+import re
 import sys
 import threading
 import traceback
@@ -132,12 +133,18 @@ def _with_names(found: dict[str, Loaded], before: dict[str, str]) -> dict[str, L
             problem = f"{text} and {sources[loaded.name]} are both named {loaded.name!r}"
             say(problem := f"{problem}; give each its own name=, or id in a graph file")
             loaded = replace(loaded, app=None, traceback=problem)
-        wanted = loaded.name if loaded.app else before.get(text) or loaded.name or _name_in(text)
+        given = loaded.name if loaded.app else before.get(text) or loaded.name
+        wanted = _for_address(given) or _for_address(_name_in(text)) or "graph"
         name, number = wanted, 1
         while name in sources:
             name = f"{wanted}-{(number := number + 1)}"
         named[text], sources[name] = replace(loaded, name=name), text
     return {text: named[text] for text in found}
+
+
+def _for_address(name: str) -> str:
+    """Return what is left of a name as a part of a URL's path, under which a graph is served."""
+    return re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII).lstrip(".-")[:120]
 
 
 def _name_in(target: str) -> str:

@@ -76,7 +76,7 @@ class Run:
         except (RunError, OSError) as error:
             self.thread_id, self._why_unstored = None, explain(error)
 
-    def _status(self) -> str | None:
+    def status(self) -> str | None:
         now = find_thread(self.app, self.thread_id)
         return now.status if now else None
 
@@ -108,7 +108,7 @@ class Run:
                 self._stream(given)
                 return 0
             except Interrupted as paused:
-                if self._status() != "paused":
+                if self.status() != "paused":
                     say(f"error: {_inner_pause(paused)}")
                     self.show_how_to_resume()
                     return FAILED
@@ -131,7 +131,7 @@ class Run:
                     return FAILED
                 problem = f"{code}: {_HINTS[code]}" if code in _HINTS else explain(error)
                 say(f"error: {problem}")
-                if code != "BAD_ANSWER" or not is_interactive() or self._status() != "paused":
+                if code != "BAD_ANSWER" or not is_interactive() or self.status() != "paused":
                     self.show_how_to_resume()
                     return FAILED
                 waiting = self.app.sync.threads.get(self.thread_id or "").interrupts
@@ -141,7 +141,7 @@ class Run:
             given = Resume.from_json(answers=answers)
 
     def show_how_to_resume(self) -> None:
-        if self._status() in (None, "finished", "running"):
+        if self.status() in (None, "finished", "running"):
             return
         self._save()
         if not self.thread_id:

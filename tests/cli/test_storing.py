@@ -153,3 +153,14 @@ app = runnable(approve, checkpointer=Huge("runs.db"))
         done = edgewise("resume", app, "--thread-id", unknown)
         assert done.status == 2 and hint in done.err
     assert edgewise("resume", app, "--thread-id", "order-17", "--answer", "true").out == "sent it\n"
+
+
+def test_a_finished_run_whose_answer_was_cut_off_leaves_no_thread(edgewise):
+    app = target("""
+from edgewise.components import Message
+def answer(text: str) -> Message:
+    return Message.assistant("half", finish_reason="length")
+app = runnable(answer)
+""")
+    assert edgewise("run", app, "x", "--store").status == 1
+    assert edgewise("threads", app).out == ""
