@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from ...compose import Context, EdgewiseError, Runnable
 from ...compose.internal import questions_of
@@ -19,6 +19,7 @@ _AGREEMENT = re.compile(
     re.IGNORECASE,
 )
 _EDIT = "edit"  # in the `provider_data` of a result
+_MASK = json.dumps(str(SecretStr("any")))
 _ABSENT: Any = object()
 
 
@@ -55,7 +56,8 @@ class Approvals:
         if not must_ask:
             return Approved(call, shown, None)
         as_shown(tool, Approved(call, shown, None))  # Nobody is asked about what cannot be run.
-        answer = ctx.interrupt(shown, expect=bool | str | ToolCall, check=_refuse_agreement)
+        check = partial(_check_answer, call, shown)
+        answer = ctx.interrupt(shown, expect=bool | str | ToolCall, check=check)
         if isinstance(answer, ToolCall):
             is_same = (answer.name, answer.arguments) == (shown.name, shown.arguments)
             return Approved(call, shown, None if is_same else answer)
@@ -217,8 +219,17 @@ def _unordered(value: Any) -> str:
     return _text(sorted(map(_unordered, value)) if isinstance(value, list) else value)
 
 
-def _refuse_agreement(answer: object) -> None:
-    """Text declines a call, which is the opposite of what someone who answers "yes" wants."""
+def _check_answer(call: ToolCall, shown: ToolCall, answer: object) -> None:
+    """Refuse an answer that would do something other than what its author meant."""
+    if isinstance(answer, ToolCall) and _MASK in shown.arguments and _MASK not in call.arguments:
+        given = _loaded(answer.arguments)
+        if answer.name == call.name:
+            given, _ = _edited(_loaded(call.arguments), _loaded(shown.arguments), given)
+        if _MASK in _text(given):
+            raise ValueError(
+                f"this edit would give the tool {_MASK} in place of a secret, as the secret is in "
+                "a part that was changed or moved. Write the secret out, or decline the call"
+            )
     if isinstance(answer, str) and _AGREEMENT.fullmatch(answer):
         raise ValueError(
             f"the text {answer!r} would decline this tool call, with that as the reason. "

@@ -93,6 +93,23 @@ async def test_an_edit_of_one_field_leaves_the_others_of_its_record_as_shown():
     assert result.text.splitlines()[-1] == f"200 1234 bo {seen['ref']}"
 
 
+async def test_an_edit_that_would_pass_the_mask_of_a_secret_is_refused():
+    class Account(BaseModel):
+        user: str
+        pin: SecretStr
+
+    def unlock(accounts: list[Account]) -> str:
+        return " ".join(account.pin.get_secret_value() for account in accounts)
+
+    written = [{"user": "ada", "pin": "1234"}, {"user": "bo", "pin": "5678"}]
+    shown, answer = await paused_at(tool(unlock, approve=True), {"accounts": written})
+    with pytest.raises(EdgewiseError, match="in place of a secret") as refused:
+        await answer(edited(shown, accounts=json.loads(shown.arguments)["accounts"][1:]))
+    assert refused.value.code == "BAD_ANSWER"
+    result = await answer(edited(shown, accounts=written[1:]))
+    assert result.text.splitlines()[-1] == "5678"
+
+
 async def test_an_edit_that_is_invalid_does_not_run():
     shown, answer = await paused_at(tool(pay, approve=True), {"euros": 9})
     result = await answer(edited(shown, euros="many"))
