@@ -124,14 +124,9 @@ def _breakpoints(
     """The page keeps its breakpoints over a reload, which may have removed their nodes."""
     if not isinstance(asked, list):
         return bool(asked)
-    paths = [path for path in asked if graph and path and _has_node(graph, path)]
-    if not graph or graph.kind != "node":
-        return paths
     # The description of a lone node draws it inside a graph, but its paths start within it.
-    if [graph.name] in paths:
-        problem = f"{graph.name!r} is the whole graph, so a run cannot stop before it"
-        raise bad_input(f"{problem}; remove its breakpoint")
-    return [path[1:] for path in paths]
+    root = graph.nodes[1] if graph and graph.kind == "node" else graph
+    return [path for path in asked if root and path and _has_node(root, path)]
 
 
 def _has_node(parent: GraphDescription | NodeDescription, path: Sequence[str]) -> bool:

@@ -106,6 +106,14 @@ def call(input: str) -> str:  # An agent gives the same name to each of its call
 agent = ReActAgent(calling("helper"), [call, ReActAgent(calling("look"), [look], name="helper")])
 """
 
+LONE = """
+from edgewise.compose import Chain, each, runnable
+
+app = runnable(each(Chain[str](name="word").then(str.strip).then(str.upper)))
+slashed = Chain[str](name="in / out").then(str.title)
+foreign = Chain[str](name="\\u5ba2\\u670d").then(str.lower)
+"""
+
 
 def run(page, value):
     page.evaluate(
@@ -220,6 +228,20 @@ def test_a_tool_that_is_a_graph_lights_up_and_takes_breakpoints(debug, tmp_path)
     expect(node(page, "tools", "helper").locator(".box-runs")).to_be_empty()
     expect(node(page, "tools", "helper", "model").locator(".box-runs")).to_have_text("×2")
     expect(node(page, "tools", "call")).to_have_attribute("data-status", "")
+
+
+def test_a_target_that_is_an_each_takes_breakpoints_and_may_have_any_name(debug, tmp_path):
+    (tmp_path / "lone.py").write_text(LONE)
+    page = debug("lone.py:app", "lone.py:slashed", "lone.py:foreign")
+    node(page, "word", "upper").locator(".box-breakpoint").click()
+    run(page, ["a"])
+    expect(box(page, "Paused at word › upper")).to_be_visible()
+
+    for name, step in ("in-out", "title"), ("lone.foreign", "lower"):
+        page.locator("#graph-picker").select_option(label=name)
+        expect(node(page, step)).to_be_visible()
+        run(page, "a")
+        expect(node(page, step)).to_have_attribute("data-status", "finished")
 
 
 def test_faults_are_marked_and_an_import_error_shows_its_traceback(debug, tmp_path):

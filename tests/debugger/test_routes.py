@@ -284,9 +284,8 @@ def test_a_lone_node_takes_breakpoints_only_inside_it(connect):
     client = connect(each(shout()))
     lone = client.get(GRAPH).json()["description"]["nodes"][1]
     item = lone["inner"]["name"]
-    assert stops(client, ["a"], [[lone["name"], item, "upper"]]) == [[f"{item}/upper"]]
-    [problem] = post(client, input=["a"], pause_before=[[lone["name"]]])["problems"]
-    assert "remove its breakpoint" in problem["message"]
+    assert stops(client, ["a"], [[item, "upper"]]) == [[f"{item}/upper"]]
+    assert stops(client, ["a"], [[], [lone["name"]]]) == []
 
 
 def test_a_thread_goes_on_after_a_reload_or_names_the_node_that_it_lacks(connect):
