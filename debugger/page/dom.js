@@ -30,6 +30,16 @@ export function svg(tag, props, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), props, children);
 }
 
+/** The coloured label of a status. @param {string} status */
+export function badge(status) {
+  return h("span", { class: "badge", "data-status": status }, status);
+}
+
+/** A number with its noun, such as "1 item" or "2,000 items". @param {number} count @param {string} noun */
+export function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
 /**
  * Finds an element of index.html.
  * @param {string} id

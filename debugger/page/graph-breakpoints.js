@@ -16,7 +16,7 @@ export function toggleBreakpoint(path) {
   set({ breakpoints: hasBreakpoint(path) ? others : [...others, path] });
 }
 
-/** A run refuses a breakpoint on a node that an edit has removed. @param {Graph} graph */
+/** Forget the breakpoints of nodes that an edit has removed. @param {Graph} graph */
 export function dropLostBreakpoints(graph) {
   const breakpoints = state.breakpoints.filter((path) => placeAt(graph, path)?.canPause);
   if (breakpoints.length < state.breakpoints.length) set({ breakpoints });

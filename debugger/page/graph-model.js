@@ -1,5 +1,6 @@
 // Reads a graph's description into the boxes and arrows that are drawn.
 
+import { counted } from "./dom.js";
 import { pathKey } from "./store.js";
 
 /**
@@ -58,9 +59,8 @@ export function kindOf(node) {
   if (node.inner) return `each · ${node.inner.name}`;
   if (!node.graph) return node.kind;
   const count = node.graph.nodes.length - 2;
-  const plural = count === 1 ? "" : "s";
-  if (node.graph.kind === "calls") return `${count} tool${plural}`;
-  return `${node.graph.kind} · ${count} node${plural}`;
+  if (node.graph.kind === "calls") return counted(count, "tool");
+  return `${node.graph.kind} · ${counted(count, "node")}`;
 }
 
 /** @param {Graph} graph @returns {Level} */

@@ -1,8 +1,9 @@
 // The steps of the root graph. The state at each can be edited, and run on as a fork.
 
-import { get, graphPath, post, refreshThread, threadPath } from "./api.js";
+import { get, graphPath, post, threadPath } from "./api.js";
 import { showNotice } from "./banner.js";
-import { h } from "./dom.js";
+import { badge, byId, h } from "./dom.js";
+import { startRun } from "./run-start.js";
 import { set, state, watch } from "./store.js";
 import { showTab } from "./tabs.js";
 import { paged, renderValue } from "./value.js";
@@ -63,8 +64,7 @@ export function mount(element) {
       { type: "button", class: "history-step", "aria-current": step.at === chosen?.at },
       h("span", { class: "muted" }, step.at + 1),
       h("span", { class: "history-name" }, titleOf(step)),
-      step.status !== "running" &&
-        h("span", { class: "badge", "data-status": step.status }, step.status),
+      step.status !== "running" && badge(step.status),
     );
     button.addEventListener("click", async () => {
       list.querySelector("[aria-current=true]")?.setAttribute("aria-current", "false");
@@ -171,15 +171,12 @@ function editor(path, step, fields) {
 /** @param {string} graph @param {string} threadId @param {boolean} runsOn */
 async function openFork(graph, threadId, runsOn) {
   if (graph !== graphPath()) return;
-  const run = { thread_id: threadId, resume: {}, pause_before: state.breakpoints };
-  const reply = runsOn ? await post(`${graph}/runs`, run) : {};
+  const problems = runsOn ? await startRun({ resume: {} }, threadId, false) : [];
   if (graph !== graphPath()) return;
   set({ threadId });
   showTab("Run");
-  document.getElementById("tab-history")?.focus();
-  if (reply.problems)
-    showNotice(`The fork was made, but did not run: ${reply.problems[0].message}`);
-  await refreshThread();
+  byId("tab-history").focus();
+  if (problems?.length) showNotice(`The fork was made, but did not run: ${problems[0].message}`);
 }
 
 /**

@@ -1,6 +1,6 @@
 // What is wrong with the graph: the traceback of a file that does not load, or compile()'s faults.
 
-import { h } from "./dom.js";
+import { counted, h } from "./dom.js";
 import { shownName } from "./graph-model.js";
 import { set, state, watch } from "./store.js";
 
@@ -62,7 +62,7 @@ function renderFaults(faults) {
   const errors = faults.filter((fault) => fault.severity === "error");
   const warnings = faults.filter((fault) => fault.severity !== "error");
   /** @param {Fault[]} some @param {string} noun */
-  const count = ({ length }, noun) => length && `${length} ${noun}${length === 1 ? "" : "s"}`;
+  const count = ({ length }, noun) => length && counted(length, noun);
   return renderSection(
     errors.length ? "error" : "warning",
     [count(errors, "error"), count(warnings, "warning")].filter(Boolean).join(" and "),

@@ -1,11 +1,13 @@
 /** The tabs of index.html. A tab named "Run" is the button `tab-run`, and shows `panel-run`. */
 
+import { byId } from "./dom.js";
+
 /**
  * Shows one tab, and hides the others of its group. Its panel then gets a "shown" event.
  * @param {string} name
  */
 export function showTab(name) {
-  const chosen = /** @type {HTMLElement} */ (document.getElementById(`tab-${name.toLowerCase()}`));
+  const chosen = byId(`tab-${name.toLowerCase()}`);
   for (const tab of groupOf(chosen)) {
     tab.setAttribute("aria-selected", String(tab === chosen));
     tab.tabIndex = tab === chosen ? 0 : -1;
@@ -39,5 +41,5 @@ function groupOf(tab) {
 
 /** @param {HTMLElement} tab */
 function panelOf(tab) {
-  return /** @type {HTMLElement} */ (document.getElementById(tab.id.replace("tab-", "panel-")));
+  return byId(tab.id.replace("tab-", "panel-"));
 }

@@ -1,7 +1,7 @@
 // The list of the graph's threads, with its filters.
 
 import { get, graphPath } from "./api.js";
-import { h } from "./dom.js";
+import { badge, h } from "./dom.js";
 import { set, state, watch } from "./store.js";
 
 /** @typedef {{id: string, status: string, metadata: Record<string, string>, updated_at: string}} Listed */
@@ -85,11 +85,6 @@ function whyEmpty(isFiltered) {
   return isFiltered
     ? "No thread matches."
     : "No threads yet. Each run that you start is kept here.";
-}
-
-/** @param {string} status */
-function badge(status) {
-  return h("span", { class: "badge", "data-status": status }, status);
 }
 
 /** @param {Listed} thread */

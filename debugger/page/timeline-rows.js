@@ -66,8 +66,8 @@ export function drawRow(element, { turn, depth, name, isOpen }) {
   }
 }
 
-/** @param {Turn} turn */
-function marksOf({ lap, item, attempts, cached }) {
+/** What sets a turn apart from the others of its node. @param {Turn} turn */
+export function marksOf({ lap, item, attempts, cached }) {
   const marks = [
     item !== null && `item ${item}`,
     lap > 1 && `visit ${lap}`,

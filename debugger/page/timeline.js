@@ -49,7 +49,7 @@ class Timeline {
   cutShort = h(
     "p",
     { class: "timeline-note" },
-    "This thread is too long: later turns are left out.",
+    "This thread is too long: later rows are left out.",
   );
 
   /** @param {HTMLElement} element */

@@ -1,8 +1,9 @@
 // The selected run of a node: what it took, gave, raised and changed.
 
-import { h } from "./dom.js";
+import { badge, h } from "./dom.js";
 import { placeAt, placesTowards } from "./graph-model.js";
 import { set, state, watch } from "./store.js";
+import { marksOf } from "./timeline-rows.js";
 import { loadTurn } from "./trace.js";
 import { renderValue } from "./value.js";
 
@@ -42,12 +43,7 @@ const GONE = "This run of the node is no longer in the timeline.";
 
 /** @param {any} turn */
 function heading(turn) {
-  const facts = [
-    turn.path.length > 1 && `in ${turn.path.slice(0, -1).join(" › ")}`,
-    turn.lap > 1 && `visit ${turn.lap}`,
-    typeof turn.item === "number" && `item ${turn.item}`,
-    turn.attempts > 1 && `${turn.attempts} attempts`,
-  ];
+  const facts = [turn.path.length > 1 && `in ${turn.path.slice(0, -1).join(" › ")}`, marksOf(turn)];
   // A call that a node made is not drawn, so that node is shown.
   const graph = state.graph?.description;
   const { drawnAt } = turn;
@@ -58,7 +54,7 @@ function heading(turn) {
       "div",
       { class: "turn-title" },
       h("h2", turn.path.at(-1) ?? "The whole run"),
-      h("span", { class: "badge", "data-status": turn.status }, turn.status),
+      badge(turn.status),
       Boolean(place) &&
         h("button", { type: "button", class: "quiet", onclick: showNode }, "Show node"),
     ),
@@ -68,9 +64,7 @@ function heading(turn) {
 
 /** @param {any} turn @param {any} details */
 function sections(turn, details) {
-  if (!details || details.problems) {
-    return [h("p", { class: "empty" }, details?.problems[0].message ?? GONE)];
-  }
+  if (!details) return [h("p", { class: "empty" }, GONE)];
   const { errors, changes, emitted, state_before, state_after } = details;
   return [
     ...errors.map((/** @type {any} */ error, /** @type {number} */ index) =>

@@ -1,7 +1,7 @@
 // Draws the tagged values of values.py. Only what is open is built, a page of items at a time.
 
 import { get } from "./api.js";
-import { h } from "./dom.js";
+import { counted, h } from "./dom.js";
 
 /**
  * @typedef {null | boolean | number | string | Tagged} Shown
@@ -128,11 +128,6 @@ function offer(button, left, noun) {
     parent.focus({ preventScroll: true });
   }
   button.remove();
-}
-
-/** @param {number} count @param {string} noun */
-function counted(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 /**
