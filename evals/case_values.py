@@ -40,17 +40,18 @@ class _Schemas(GenerateJsonSchema):
 class Shape:
     """A type, with the JSON Schema by which the values in a file are read."""
 
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, *, is_state: bool = False) -> None:
+        self._is_state = is_state
         self._adapter = TypeAdapter[Any](annotation)
         self._root = self._adapter.json_schema(schema_generator=_Schemas)
         self._choices = self._expand([self._root])
         self.fields = [key for each in self._choices for key in each.get("properties", ())]
 
     @classmethod
-    def of_output(cls, annotation: object) -> "Shape":
+    def of_output(cls, annotation: object, *, is_state: bool) -> "Shape":
         """What is expected of a message is its text, and of a type without a schema, anything."""
         with suppress(PydanticUserError):
-            return cls(str if annotation in (Message, Reply) else annotation)
+            return cls(str if annotation in (Message, Reply) else annotation, is_state=is_state)
         return cls(Any)
 
     def input(self, written: object) -> object:
@@ -67,9 +68,11 @@ class Shape:
             return None
         plain = self._read(written, self._choices, "expected")
         try:
-            return self._validate(plain)
+            value = self._validate(plain)
         except ValidationError as error:
             faults = error.errors()
+        else:
+            return plain if self._has_guessed(plain, value) else value
         if isinstance(plain, dict) and any(nearest(key, self.fields) for key in plain):
             # These are fields of the output. Some may be left out, but none may be wrong.
             if wrong := [fault for fault in faults if fault["type"] != "missing"]:
@@ -77,6 +80,11 @@ class Shape:
         elif not (isinstance(plain, dict | list) or _kinds(self._choices) & _COLLECTIONS):
             raise _refusal("expected", faults)
         return plain
+
+    def _has_guessed(self, plain: object, value: object) -> bool:
+        """Whether a state's class has filled in defaults, which say nothing of how a run ends."""
+        is_partial = isinstance(plain, dict) and not plain.keys() >= set(self.fields)
+        return self._is_state and is_partial and not isinstance(value, dict)
 
     def _validate(self, plain: object) -> object:
         return validate_json(self._adapter, json.dumps(plain))

@@ -45,7 +45,8 @@ def load_cases(
         except PydanticUserError:
             problem = f"{app!r} takes a value that a file cannot give"
             raise LoadError(f"{problem}; make each Case in Python") from None
-        gives = Shape.of_output(app.output_type)
+        graph = app.describe()
+        gives = Shape.of_output(app.output_type, is_state=graph.output_type == graph.state_type)
         cases: list[Case] = []
         places: dict[str, str] = {}
         for place, pairs in read(_text(file)):

@@ -11,8 +11,8 @@ import pytest
 from pydantic import BaseModel
 
 from edgewise.components import Document, LoadError, Message
-from edgewise.compose import runnable
-from edgewise.evals import Case, load_cases
+from edgewise.compose import END, START, StateGraph, runnable
+from edgewise.evals import Case, equals, load_cases
 
 
 class Order(BaseModel):
@@ -154,3 +154,24 @@ def test_what_a_writer_saves_comes_back(load, tmp_path, separator):
     cases = [Case(*row) for row in rows]
     assert load("csv", (tmp_path / "saved").read_bytes()) == cases
     assert load("jsonl", "\n".join(lines)) == cases
+
+
+def test_the_defaults_of_a_state_are_not_expected_of_a_run(load, tmp_path):
+    def tag(code: str) -> list[str]:
+        return [code]
+
+    graph = StateGraph[Order]()
+    graph.add_edges(START, graph.add_node("tag", tag, into="tags"), END)
+    app, path = graph.compile(), tmp_path / "states.yaml"
+    part, whole = "{code: a, tags: [a]}", "{code: a, count: 2, tags: [a]}"
+    path.write_text(
+        "".join(f"- {{input: {{code: a, count: 2}}, expected: {it}}}\n" for it in (part, whole))
+    )
+    some, every = load_cases(path, app)
+    output = app.sync.invoke(some.input)
+    assert some.expected == {"code": "a", "tags": ["a"]}
+    with pytest.raises(ValueError, match="expect them all"):
+        equals(output, some.expected)
+    assert every.expected == output
+    [case] = load("yaml", f"- {{input: a, expected: {part}}}", gives=Order)
+    assert case.expected == Order(code="a", tags=["a"])
