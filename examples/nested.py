@@ -26,7 +26,7 @@ def split(text: str) -> list[str]:
 
 
 def commonest(words: list[str]) -> str:
-    return Counter(words).most_common(1)[0][0]
+    return Counter(words).most_common(1)[0][0] if words else "nothing"
 
 
 def parse(page: str) -> Article:

@@ -1,5 +1,7 @@
 """An agent that keeps a to-do list and files in the graph's state, and delegates to a sub-agent.
 
+    python examples/planner.py
+
 Two scripts stand in for the models. Give `build` real ones to see them plan for themselves.
 """
 

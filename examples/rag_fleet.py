@@ -30,7 +30,8 @@ async def ask(address: str, dsn: str, index: PostgresIndex, questions: list[str]
         answers = await remote(await Client.connect(address), app).batch(questions)
     for question, answer in zip(questions, answers, strict=True):
         sources = [str(doc.metadata["source"]) for doc in answer.get("sources", [])]
-        print(f"{question}\n\n{answer.get('text')}\n\nSources: {', '.join(sources) or 'none'}\n")
+        text = answer.get("text") or "No passage matches the question."
+        print(f"{question}\n\n{text}\n\nSources: {', '.join(sources) or 'none'}\n")
 
 
 def main(folder: str, questions: list[str]) -> None:

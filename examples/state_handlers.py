@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from edgewise.compose import END, START, Context, Graph
 
+ADDRESS = re.compile(r"[\w.'%+-]+@[\w-]+(?:\.[\w-]+)+")
+
 
 @dataclass
 class Vault:
@@ -18,11 +20,13 @@ class Vault:
 
 def hide(text: str, vault: Vault) -> str:
     """A `pre` handler makes the node's input. Handlers never overlap, so they may write."""
-    for address in re.findall(r"\w+@\w+\.\w+", text):
+
+    def token_for(address: re.Match[str]) -> str:
         token = f"<address {len(vault.addresses) + 1}>"
-        vault.addresses[token] = address
-        text = text.replace(address, token)
-    return text
+        vault.addresses[token] = address[0]
+        return token
+
+    return ADDRESS.sub(token_for, text)
 
 
 def restore(text: str, vault: Vault) -> str:
@@ -51,4 +55,4 @@ app = graph.compile()
 
 if __name__ == "__main__":
     print(app.sync.invoke("introduce sales@example.com to help@example.org"))
-    print(app.sync.invoke("thank info@example.net"))
+    print(app.sync.invoke("thank help.desk@my-shop.example.net"))

@@ -15,7 +15,7 @@ import sqlite3
 import sys
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, TypedDict
 from uuid import uuid4
@@ -101,6 +101,7 @@ class Account:
 
     customer: str
     ledger: sqlite3.Connection
+    claimed: dict[str, int] = field(default_factory=dict[str, int])  # paid or asked for, by order
 
     def paid(self, order: str, but_for: str = "") -> int:
         query = "SELECT total(euros) FROM refunds WHERE order_id = ? AND key != ?"
@@ -119,7 +120,10 @@ async def look_up(order: str, ctx: Context) -> str:
 
 async def needs_approval(order: str, euros: int, ctx: Context) -> bool:
     """Earlier refunds count, so that a large one cannot pass as several small ones."""
-    return ctx.option(Account).paid(order) + euros > APPROVAL_OVER
+    account = ctx.option(Account)
+    # The calls of one message are checked side by side, before the ledger has any of them.
+    account.claimed[order] = max(account.claimed.get(order, 0), account.paid(order)) + euros
+    return account.claimed[order] > APPROVAL_OVER
 
 
 @tool(approve=needs_approval)

@@ -46,7 +46,7 @@ def test_the_handlers_hide_and_restore_with_a_fresh_state_for_each_run():
         "The model sees: introduce <address 1> to <address 2>",
         "Done: introduce sales@example.com to help@example.org (2 hidden)",
         "The model sees: thank <address 1>",
-        "Done: thank info@example.net (1 hidden)",
+        "Done: thank help.desk@my-shop.example.net (1 hidden)",
     ]
 
 

@@ -20,7 +20,7 @@ from edgewise.components import (
     SqliteIndex,
     ToolCall,
 )
-from edgewise.compose import concat
+from edgewise.compose import Interrupted, concat
 from edgewise.compose.checkpoint import MemoryCheckpointer
 from scripts import run_script
 
@@ -81,6 +81,22 @@ def test_small_refunds_need_no_approval_until_they_add_up(support, tmp_path):
     assert "awaits approval" in support("ada", "Refund 1 euros of order A17.")[0]
     assert "declined: Enough." in support("ada", "--decline", "Enough.")[0]
     assert refunds(tmp_path) == [("A17", 20)]
+
+
+async def test_small_refunds_in_one_message_add_up_too():
+    desk = runpy.run_path(str(EXAMPLE))
+    arguments = '{"order": "A17", "euros": 15}'
+    halves = [ToolCall(id=number, name="refund", arguments=arguments) for number in "12"]
+    hand_off = ToolCall(id="0", name="Order", arguments="{}")
+    turns = [Message.assistant(tool_calls=calls) for calls in ([hand_off], halves)]
+    with SqliteIndex() as index, closing(sqlite3.connect(":memory:")) as ledger:
+        ledger.execute("CREATE TABLE refunds (key, order_id, euros)")
+        graph = desk["build"](ScriptedChat([*turns, "Both are paid."]), index)
+        app = graph.compile(checkpointer=MemoryCheckpointer())
+        call = {"thread_id": "ada", "options": [desk["Account"]("ada", ledger)]}
+        with pytest.raises(Interrupted):
+            await app.invoke({"messages": Message.user("Refund it all.")}, **call)
+        assert ledger.execute("SELECT euros FROM refunds").fetchall() == [(15,)]
 
 
 def test_a_card_number_is_withheld(support):
