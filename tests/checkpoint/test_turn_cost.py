@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
+from call_counts import counted_calls
 from checkpoint.stopping import go, kept, pause
-from checkpoint.test_growth import counting_calls
 from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall
 from edgewise.compose import Chain, Context, Resume, register_codec
 from edgewise.compose.checkpoint import MemoryCheckpointer
@@ -46,9 +46,9 @@ async def test_an_earlier_message_costs_a_turn_few_calls():
         app = ReActAgent(ScriptedChat([*script(2)]), [weather])
         app = app.compile(checkpointer=MemoryCheckpointer())
         await chat(app, [Message.user(f"Question {number}") for number in range(size)])
-        with counting_calls() as calls:
+        with counted_calls() as calls:
             await chat(app, "And now?")
-        return calls[0]
+        return calls.total()
 
     await cost(1)
     assert await cost(1100) - await cost(100) < 1000 * 25
@@ -90,9 +90,9 @@ async def test_a_graph_around_a_stream_does_not_take_its_chunks_apart_again():
         node = tokens
         for level in range(depth):
             node = Chain[str](name=f"level_{level}").then(node)
-        with counting_calls() as calls:
+        with counted_calls() as calls:
             await chat(kept(node, types=[Token]), "x")
-        return calls[0]
+        return calls.total()
 
     await cost(1, 3)
     shallow, deep = [await cost(depth, 1100) - await cost(depth, 100) for depth in (1, 3)]
