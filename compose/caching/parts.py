@@ -32,6 +32,8 @@ from types import (
 )
 from typing import Any, ForwardRef, Generic, TypeVar, cast, get_args, get_origin
 
+from typing_extensions import NoDefault
+
 from ..checkpoint.standard import FORMS, TAGS
 from ..errors import with_article
 from ..types import codec_of, is_url
@@ -256,7 +258,9 @@ def _of_standard(value: Any) -> list[object] | None:
             part for part in ("bound", "constraints", "default") if f"__{part}__" in dir(value)
         ]
         return [str(value), *(forced(value, part) for part in limits)]
-    if value is ... or cls.__module__ in ("typing", "typing_extensions") or is_url(cls):
+    if value is ... or value is NoDefault:
+        return []
+    if cls.__module__ in ("typing", "typing_extensions") or is_url(cls):
         return [str(value)]
     if cls.__module__.startswith("pydantic"):
         if cls.__name__ == "TypeAdapter":
