@@ -32,7 +32,8 @@ async def test_an_ordinary_history_takes_no_call_for_each_message():
         with counted_calls() as calls:
             await agent.invoke([*history, Message.user("hi")])
         counts.append(calls_within("components", calls))
-    assert 0 < counts[2] <= counts[1]
+    # One call for each exchange would add 99. Other tests' finalizers may add a few.
+    assert 0 < counts[2] < counts[1] + 20
 
 
 class Repeater:
