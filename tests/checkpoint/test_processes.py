@@ -12,10 +12,13 @@ import sys
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from subprocess import PIPE
 
 import pytest
+
+import polling
 
 KILLS = int(os.environ.get("EDGEWISE_KILLS", 3))
 WORKER = Path(__file__).with_name("worker.py")
@@ -81,11 +84,7 @@ def repeated_after_use(starts):
     return repeated
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
+wait_until = partial(polling.wait_until, interval=0.001)
 
 
 def run_until(process, folder, starts):

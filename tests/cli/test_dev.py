@@ -8,15 +8,17 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from threading import Event
 
 import httpx
 import pytest
+
+from polling import wait_until
 
 ROOT = Path(__file__).parents[2]
 GRAPH = """\
@@ -40,12 +42,7 @@ re.match("(a+)+$", "a" * 34 + "b")
 """
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
+until = partial(wait_until, seconds=120, interval=0.02)
 
 
 def write(file, text):

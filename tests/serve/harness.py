@@ -29,14 +29,6 @@ def serving(api, **config):
             thread.join()
 
 
-def wait_until(condition):
-    """Wait for what the server does after a reply, or without one."""
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.01)
-
-
 def events_in(text):
     """The name and the data of each server-sent event in a whole reply."""
     found = []

@@ -10,11 +10,13 @@ import sys
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx
 import pytest
 
+from polling import wait_until
 from servers import free_port, running
 
 GRAPHS = Path(__file__).with_name("command_graphs.py")
@@ -43,12 +45,7 @@ class Started:
             return probe.connect_ex(("127.0.0.1", self.client.base_url.port)) == 0
 
 
-def until(condition):
-    deadline = time.monotonic() + 90
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
+until = partial(wait_until, seconds=90, interval=0.02)
 
 
 def trace():

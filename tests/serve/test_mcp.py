@@ -24,7 +24,8 @@ from edgewise.components import Message, ReActAgent, ScriptedChat, ToolCall, mcp
 from edgewise.compose import END, START, Chain, Context, Graph, each, runnable
 from edgewise.compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
 from edgewise.serve import create_app, shut_down
-from serve.harness import serving, wait_until
+from polling import wait_until
+from serve.harness import serving
 
 
 @pytest.fixture

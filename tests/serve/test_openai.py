@@ -39,7 +39,8 @@ from edgewise.components import (
 from edgewise.compose import END, START, Chain, Context, Runnable, StateGraph, runnable
 from edgewise.compose.checkpoint import MemoryCheckpointer, SqliteCheckpointer
 from edgewise.serve import create_app
-from serve.harness import serving, wait_until
+from polling import wait_until
+from serve.harness import serving
 
 HELLO = [{"role": "user", "content": "Hello there"}]
 CALL = ToolCall(id="1", name="weather", arguments='{"city": "Oslo"}')

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from typing import Annotated, TypedDict
 
 import anyio
@@ -20,6 +21,7 @@ from fastapi import FastAPI, HTTPException
 from edgewise.compose import END, START, Chain, Context, RunError, StateGraph, runnable
 from edgewise.compose.checkpoint import MemoryCheckpointer
 from edgewise.serve import create_app, feed, kept, shut_down
+from polling import wait_until
 from serve.harness import events_in, serving
 
 
@@ -59,12 +61,7 @@ def follow(http, after=None, **headers):
     return list(events(http.get("/threads/t/stream", headers=headers).raise_for_status()))
 
 
-def until(is_so):
-    for _ in range(2_000):
-        if is_so():
-            return
-        time.sleep(0.01)
-    raise AssertionError("it never happened")
+until = partial(wait_until, seconds=20)
 
 
 def status(http):

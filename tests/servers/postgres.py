@@ -2,14 +2,15 @@
 
 import os
 import socket
-import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+import polling
 from local_cluster import HOST, Postgres
 
 from . import INSTALLED, free_port, require, running
@@ -21,11 +22,7 @@ def sql(dsn, statement):
         return cursor.fetchall() if cursor.description else None
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "a server did not get there in a minute"
-        time.sleep(0.02)
+wait_until = partial(polling.wait_until, seconds=60, interval=0.02)
 
 
 @contextmanager
